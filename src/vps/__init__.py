@@ -1,0 +1,1 @@
+"""Visual Parallel Search: questions about images too large for a model to see."""

@@ -1,0 +1,37 @@
+"""The `vps` command: parsing and printing. Commands import their work late, to start quickly."""
+
+import logging
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from vps.cli.console import plain, remarks
+from vps.errors import InputError, VpsError
+
+app = typer.Typer(
+    help="Answer questions about images too large for a vision-language model to see.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for name in ("ask", "demo", "evaluate", "compare", "data", "doctor"):
+    if find_spec(f"vps.cli.{name}"):
+        app.add_typer(import_module(f"vps.cli.{name}").app)
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        remarks.print(plain(record.getMessage()))
+
+
+def main() -> None:
+    log = logging.getLogger("vps")
+    log.addHandler(_Remarks())
+    log.setLevel(logging.INFO)
+    try:
+        app(prog_name="vps")
+    except VpsError as error:
+        remarks.print(plain(str(error)))
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,41 @@
+"""The flags that every searching command shares. Each has the name of its setting."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+_PANEL = "Models and search"
+
+ModelFlag = Annotated[
+    str | None,
+    Option(
+        "--model",
+        "-m",
+        help="The main model: a hub name, a folder, NAME@URL or provider:NAME.",
+        rich_help_panel=_PANEL,
+    ),
+]
+ReaderFlag = Annotated[
+    str | None,
+    Option("--reader", help="The model that reads tiles, if another.", rich_help_panel=_PANEL),
+]
+StrategyFlag = Annotated[
+    str | None, Option("--strategy", help="grid, zoom, direct or guided.", rich_help_panel=_PANEL)
+]
+PresetFlag = Annotated[
+    str | None,
+    Option("--preset", help="paper: only what the paper's system has.", rich_help_panel=_PANEL),
+]
+ConcurrencyFlag = Annotated[
+    int | None,
+    Option("--concurrency", help="Requests in flight for each server.", rich_help_panel=_PANEL),
+]
+ConfigFlag = Annotated[
+    Path | None, Option("--config", help="A TOML file of settings.", rich_help_panel=_PANEL)
+]
+SetFlag = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="One setting; repeatable.", rich_help_panel=_PANEL),
+]
+JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]

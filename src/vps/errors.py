@@ -1,0 +1,33 @@
+"""Expected failures, sorted by whose fault they are. Each message is one sentence for a user."""
+
+
+class VpsError(Exception):
+    """A failure that is no bug. Its message names the cause and, where there is one, the fix."""
+
+
+class InputError(VpsError):
+    """The user's file, setting or installation is at fault."""
+
+
+class Outage(VpsError):
+    """The model could not be used at all, so this says nothing about how well it answers."""
+
+
+class ModelFailure(VpsError):
+    """The model was reached, and failed at this request."""
+
+
+class ContextOverflow(ModelFailure):
+    """The request was too long; `limit` is the context in tokens, where the server told it."""
+
+    def __init__(self, message: str, limit: int | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit
+
+
+class TooManyImages(ModelFailure):
+    """The request held more images than `limit`, which is None where the server did not tell."""
+
+    def __init__(self, message: str, limit: int | None = None) -> None:
+        super().__init__(message)
+        self.limit = limit

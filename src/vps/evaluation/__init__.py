@@ -1,0 +1,1 @@
+"""Running tasks, judging answers and comparing runs."""

@@ -1,0 +1,6 @@
+"""Open any picture once, then cut overviews, tiles and crops from it in bounded memory."""
+
+from vps.images.picture import ImageInput, Picture, open_picture
+from vps.images.records import Region, Source, View
+
+__all__ = ["ImageInput", "Picture", "Region", "Source", "View", "open_picture"]

@@ -1,0 +1,34 @@
+"""What the agent needs of a model, wherever it runs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from vps.errors import InputError
+from vps.models.families import Family
+from vps.models.messages import Reply, Request
+from vps.settings import ModelSettings
+
+
+class Model(ABC):
+    """One role's model. Calls may come from any event loop, many at once, and may be cancelled.
+
+    They raise Outage or ModelFailure, after whatever retries make sense: callers add none.
+    """
+
+    name: str  # safe to show and to store
+    settings: ModelSettings
+    family = Family()
+    in_process = False
+    can_score = False
+    concurrency = 16  # how many requests it works on at once
+    context: int | None = None  # in tokens, where known
+
+    async def prepare(self) -> None:  # noqa: B027
+        """Load or look up the model, and settle the attributes above. Cheap when repeated."""
+
+    @abstractmethod
+    async def generate(self, request: Request) -> Reply: ...
+
+    async def score(self, request: Request, continuations: Sequence[str]) -> Reply:
+        """Fill `Reply.scores` with the log-probability that the reply starts with each text."""
+        raise InputError(f"{self.name} gives no token probabilities; set reading = 'json'.")

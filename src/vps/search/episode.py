@@ -1,0 +1,130 @@
+"""The Episode: the one record of a search, built from the events that the loop emits."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel
+
+from vps.geometry import Box
+from vps.images import Region, Source, View
+from vps.models import Message, Reply, ToolCall, Usage
+from vps.settings import Strategy
+
+Role = Literal["main", "reader"]
+Status = Literal["answered", "unfinished", "failed"]
+Stop = Literal[
+    "answered",
+    "turn_limit",
+    "token_limit",
+    "time_limit",
+    "context_limit",
+    "looping",
+    "model_failure",
+    "outage",
+    "cancelled",
+]
+
+
+class Record(BaseModel):
+    """What a reader says of one tile."""
+
+    useful: bool
+    priority: int  # 0 to 3
+    evidence: str
+    candidate_answer: str | None
+    bbox: Box | None  # converted to pixels of the original
+    confidence: float  # 0 to 1: how likely the tile is to hold what is sought
+
+
+class Tile(BaseModel):
+    id: str
+    view: View
+    record: Record | None = None  # None: not read, which never means "nothing here"
+    error: str | None = None
+
+
+class Step(BaseModel):
+    """One tool call and what came of it."""
+
+    turn: int
+    call: ToolCall
+    region: Region | None = None  # what it asked to look at
+    parent: int | None = None  # the index of the earlier step whose region it looks into
+    query: str | None = None
+    tiles: list[Tile] = []  # in grid order
+    views: list[View] = []  # crops shown to the main model
+    text: str = ""
+    brief: str = ""  # stands in for text and views once the context is short
+    failed: bool = False  # then `text` tells the model how to mend the call
+    remembered: bool = False  # a repeat, answered without reading again
+    seconds: float = 0
+
+
+class ModelCall(BaseModel):
+    role: Role
+    messages: list[Message]  # exactly what the model saw
+    continuations: list[str] = []  # what was scored, if it did not generate
+    reply: Reply | None = None
+    error: str | None = None
+    seconds: float
+
+
+class Evidence(BaseModel):
+    source: str
+    page: int
+    box: Box
+    note: str
+
+
+class Outcome(BaseModel):
+    stop: Stop
+    reason: str | None = None  # a sentence, unless it answered
+    reply: str = ""  # the main model's last words, whole
+    answer: str | None = None
+    choice: str | None = None  # a letter; None where the reply names no single option
+    evidence: list[Evidence] = []  # best first; empty when nothing was found
+
+    @property
+    def status(self) -> Status:
+        if self.stop == "answered":
+            return "answered"
+        return "failed" if self.stop in ("model_failure", "outage") else "unfinished"
+
+
+@dataclass(frozen=True)
+class GridStarted:
+    """For displays: these tiles are about to be read. Each then comes as an event of its own."""
+
+    views: list[View]
+
+
+Event = Message | ModelCall | GridStarted | Tile | Step | Outcome
+
+
+class Episode(BaseModel):
+    version: Literal[1] = 1
+    question: str
+    options: list[str] = []
+    sources: list[Source]
+    strategy: Strategy
+    models: dict[Role, str]
+    seed: int | None = None
+    messages: list[Message] = []  # the whole history, never shortened
+    calls: list[ModelCall] = []
+    steps: list[Step] = []
+    usage: dict[Role, Usage] = {"main": Usage(), "reader": Usage()}
+    outcome: Outcome = Outcome(stop="cancelled", reason="The search was cancelled.")
+    cost: float | None = None  # where prices are set
+    seconds: float = 0
+
+    def record(self, event: Event) -> None:
+        match event:
+            case Message():
+                self.messages.append(event)
+            case ModelCall():
+                self.calls.append(event)
+                self.usage[event.role] += event.reply.usage if event.reply else Usage(calls=1)
+            case Step():
+                self.steps.append(event)
+            case Outcome():
+                self.outcome = event

@@ -1,0 +1,183 @@
+"""Every setting, and how flags, the environment and a TOML file combine into them."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from vps.errors import InputError
+from vps.geometry import Frame
+
+Strategy = Literal["grid", "zoom", "direct", "guided"]
+ROLES = ("model", "reader", "judge")
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {
+        "overlap": 0,
+        "margins": False,
+        "regions": False,
+        "queries": False,
+        "strips": False,
+        "compaction": False,
+        "loop_breaking": False,
+    }
+}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelSettings(Section):
+    """One role's model. None leaves a value to the model's family, its provider or its server."""
+
+    name: str | None = None
+    api_key_env: str | None = None
+    temperature: NonNegativeFloat | None = None
+    top_p: float | None = Field(None, gt=0, le=1)
+    max_tokens: PositiveInt | None = None
+    thinking: bool | None = None
+    pixels: int | None = Field(None, ge=64 * 64)
+    frame: Frame | None = None
+    context: PositiveInt | None = None
+    tool_calls: Literal["native", "text"] | None = None
+    concurrency: PositiveInt | None = None
+    timeout: PositiveFloat | None = None
+    retries: NonNegativeInt = 4
+    input_price: NonNegativeFloat | None = None  # for a million tokens
+    output_price: NonNegativeFloat | None = None
+    extra: dict[str, Any] = {}
+    device: str | None = None
+    precision: Literal["float32", "bfloat16", "float16", "int8"] | None = None
+
+
+# What a role takes from the main model when it names no model of its own.
+_INHERITED = set(ModelSettings.model_fields) - {
+    "temperature",
+    "top_p",
+    "max_tokens",
+    "thinking",
+    "pixels",
+}
+
+
+class Limits(Section):
+    """Caps for one question."""
+
+    turns: PositiveInt | None = None  # None: the strategy's own
+    reader_calls: NonNegativeInt = 400
+    tokens: PositiveInt = 1_000_000
+    seconds: PositiveFloat = 1800
+
+
+class Settings(Section):
+    model: ModelSettings = ModelSettings()
+    reader: ModelSettings = ModelSettings()
+    judge: ModelSettings = ModelSettings()
+    strategy: Strategy | None = None
+    preset: Literal["paper"] | None = None
+    concurrency: PositiveInt | None = None
+    limits: Limits = Limits()
+    reading: Literal["json", "score"] | None = None
+    thorough: bool = False
+    overlap: float = Field(0.1, ge=0, le=0.5)
+    margins: bool = True
+    regions: bool = True
+    queries: bool = True
+    strips: bool = True
+    compaction: bool = True
+    loop_breaking: bool = True
+    pages: str | None = Field(None, coerce_numbers_to_str=True)
+    dpi: int = Field(300, ge=36, le=2400)
+    prompts: dict[str, Path] = {}
+    tools: list[str] = []
+
+    def role(self, role: Literal["model", "reader", "judge"]) -> ModelSettings:
+        """A role's settings, with what it inherits from the main model and the top level."""
+        own: ModelSettings = getattr(self, role)
+        inherited: dict[str, Any] = {"concurrency": self.concurrency}
+        if own.name in (None, self.model.name):
+            inherited |= self.model.model_dump(include=_INHERITED, exclude_defaults=True)
+        chosen = own.model_dump(exclude_defaults=True)
+        if role == "reader" and own.thinking is None:
+            chosen["thinking"] = False  # a thinking reader can spend its budget and say nothing
+        return ModelSettings(**inherited | chosen)
+
+
+def load_settings(
+    config: str | Path | None = None, assignments: Iterable[str] = (), **flags: Any
+) -> Settings:
+    """Flags beat `key=value` assignments, then VPS_MODEL, the config file and the preset."""
+    layers = [
+        _read_config(Path(config)) if config else {},
+        {"model": os.environ.get("VPS_MODEL") or None},
+        *map(_read_assignment, assignments),
+        flags,
+    ]
+    chosen: dict[str, Any] = {}
+    for layer in layers:
+        named = {role: {"name": layer[role]} for role in ROLES if isinstance(layer.get(role), str)}
+        chosen = _merge(chosen, {**layer, **named})
+    try:
+        return Settings.model_validate(PRESETS.get(str(chosen.get("preset")), {}) | chosen)
+    except ValidationError as error:
+        raise InputError(_explain(error)) from None
+
+
+def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+            merged[key] = _merge(merged[key], value)
+        elif value is not None:
+            merged[key] = value
+    return merged
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"The config file {path} is not TOML in UTF-8: {error}.") from None
+    # The files that a config names lie relative to it.
+    if isinstance(prompts := config.get("prompts"), dict):
+        config["prompts"] = {name: path.parent / str(file) for name, file in prompts.items()}
+    if isinstance(tools := config.get("tools"), list):
+        config["tools"] = [str(path.parent / str(tool)) for tool in tools]
+    return config
+
+
+def _read_assignment(assignment: str) -> dict[str, Any]:
+    key, equals, text = assignment.partition("=")
+    if not equals:
+        raise InputError(f"--set takes key=value, such as reader.pixels=500000, not {key!r}.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text.strip()  # the shell has taken the quotes off a string
+    outer, *inner = key.strip().split(".")
+    for part in reversed(inner):
+        value = {part: value}
+    return {outer: value}
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    key = ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        return f"There is no setting {key!r}; docs/settings.md lists them all."
+    return f"The setting {key} is wrong: {first['msg'].replace('Input', 'it', 1)}."
