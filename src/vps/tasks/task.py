@@ -1,21 +1,25 @@
 """A Task is a question about an image, with whatever is known of its answer."""
 
+import random
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from vps.geometry import Box
+from vps.search.answers import letter
 
 
 class Task(BaseModel):
     """Only `image`, `question` and `options` may reach a model."""
 
     id: str
-    image: Path | bytes
+    image: Path | bytes = Field(repr=False)
     question: str
     options: list[str] = []  # in the order shown
-    answer: str | None = None  # with options, the right one's letter
+    option_order: list[int] = []  # each option's place in the source; empty if none has moved
+    answer: str | None = None  # with options, the right one's letter, or several as in "A,C"
     boxes: list[Box] = []
     group: str | None = None  # rows that are no independent evidence, such as one image's
     rotation_of: str | None = None  # shared by the rows that rotate one question's options
@@ -27,3 +31,38 @@ class Score(BaseModel):
     correct: bool
     scorer: str  # "rules", or the judge's name
     unreadable: bool = False  # the reply stated no answer that could be read; counts as wrong
+
+
+def shuffled(task: Task, seed: int) -> Task:
+    """The order depends on the seed and the id alone, so a subset of a source agrees with it."""
+    count = len(task.options)
+    return _reordered(task, random.Random(f"{seed}:{task.id}").sample(range(count), count))
+
+
+def rotations(task: Task) -> list[Task]:
+    """One task for each rotation of the options, for CircularEval; the first is as given.
+
+    A task without options, or one that is already a rotation, comes back alone.
+    """
+    count = len(task.options)
+    if not count or task.rotation_of is not None:
+        return [task]
+    shared = {"rotation_of": task.id, "group": task.group or task.id}
+    return [
+        _reordered(task, [(place + turn) % count for place in range(count)]).model_copy(
+            update=shared | {"id": f"{task.id}#{turn}"}
+        )
+        for turn in range(count)
+    ]
+
+
+def _reordered(task: Task, order: Sequence[int]) -> Task:
+    right = (task.answer or "").split(",")
+    letters = [letter(new) for new, old in enumerate(order) if letter(old) in right]
+    return task.model_copy(
+        update={
+            "options": [task.options[old] for old in order],
+            "option_order": [task.option_order[old] if task.option_order else old for old in order],
+            "answer": ",".join(letters) or None,
+        }
+    )

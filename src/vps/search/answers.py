@@ -1,0 +1,239 @@
+"""Reads what a reply states: its last answer, and which option that names."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+_MARKER = re.compile(
+    r"""<answer>
+    | \\boxed\s?\{
+    | <\|begin_of_box\|>
+    | (?:^|(?<=[.!?,;>]))[ \t*_#>-]{0,12}(?:(?:the|my|correct|best|short)[ ]){0,2}
+      answer[ *_]{0,4}(?:[:\uff1a]|$)
+    | (?<![a-z])final[ ]answer[ *_]{0,4}(?:[:\uff1a]|$)
+    | 答案[是为]?[ *]{0,4}[:\uff1a]""",
+    re.I | re.M | re.X,
+)
+_PROSE_MARKER = re.compile(
+    r"(?:^|(?<=[.!?,;:] )|(?<=\bso ))(?:the|my) (?:(?:final|correct|best|right) )?answer is\b:?",
+    re.I | re.M,
+)
+_END = re.compile(
+    r"</answer>|<\|end_of_box\|>|^[ *_#]{0,8}(?:explanation|reason(?:ing)?|note)[ *_]{0,4}:",
+    re.I | re.M,
+)
+_TOKEN = re.compile(
+    r"[\u3040-\u30ff\u3400-\u9fff]|(?:(?<!\w)-)?\d+(?:[.,:/]\d+)+|(?<!\w)-\d+"
+    r"|[^\W_\u3040-\u30ff\u3400-\u9fff]+(?:'[a-z]+)?|[^\s.,;:!?()\[\]\"'*_`“”。、–—-]"
+)
+_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
+_NUMBERS += " fifteen sixteen seventeen eighteen nineteen twenty"
+_SPELLINGS = {word: str(n) for n, word in enumerate(_NUMBERS.split())} | {"grey": "gray"}
+
+_DENIED_BEFORE = re.compile(
+    r"(?:\b(?:not|cannot|never|neither|nor|no|than|unlike|except|instead of|rules? out)|n't)"
+    r"(?: (?:be|an?|the|on|to|in|at|option|choice|really|think|it|is|it's|see|look))*[ (\[\"']*$",
+    re.I,
+)
+_DENIED_AFTER = re.compile(
+    r"[)\]\"']* (?:(?:is|are|seems|looks) (?:wrong|incorrect|false|not\b)|isn't|does ?n[o']t)", re.I
+)
+_CONCLUSION = re.compile(
+    r"\b(?:(?:answer|option|choice) (?:is|would be|must be)|therefore|thus|hence|so|actually)\b",
+    re.I,
+)
+_LABELLED = re.compile(r"\b(?:option|choice|answer(?: is)?:?) $", re.I)
+_LEADS_TO_LETTER = re.compile(
+    r"(?:[^\w ] ?|[^\x00-\x7f]|\b(?:is|be|it's|choose|pick|select|say|with|and|or|so|but|not) )$",
+    re.I,
+)
+_FOLLOWS_LETTER = re.compile(r" (?:is|was|and|or|because|since|as|seems|looks|matches|fits)\b")
+
+
+def letter(index: int) -> str:
+    """A for 0, B for 1, and past Z as a spreadsheet names its columns."""
+    return (letter(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
+
+
+def stated_answer(reply: str) -> str:
+    """The last answer that `reply` states, without markup; all of it where none is marked."""
+    reply = reply.rpartition("</think>")[2].partition("<think>")[0].replace("\r\n", "\n")
+    for pattern in (_MARKER, _PROSE_MARKER):
+        end = len(reply)
+        markers = list(pattern.finditer(reply))
+        for marker in reversed(markers):
+            text = reply[marker.end() : end]
+            if marker[0].endswith("{"):
+                text = _braced(text)
+            if answer := _without_markup(_END.split(text, maxsplit=1)[0]):
+                return answer
+            end = marker.start()
+        reply = reply[:end]
+    return _without_markup(reply)
+
+
+def _braced(text: str) -> str:
+    depth = 1
+    for brace in re.finditer(r"[{}]", text):
+        depth += 1 if brace[0] == "{" else -1
+        if depth == 0:
+            return text[: brace.start()]
+    return text
+
+
+def _without_markup(text: str) -> str:
+    text = re.sub(r"\\(?:text|textbf|mathrm|mathbf)\{([^{}]*)\}", r"\1", text)
+    text = re.sub(r"</?answer>|\*\*+|`+|\\[()\[\]]|\$\$|\\(?=[%$])", "", text, flags=re.I).strip()
+    wrapped = re.fullmatch(r"(__|[*_$])([^*_$]+)\1(\.?)", text)
+    return (wrapped[2] + wrapped[3]).strip() if wrapped else text
+
+
+def words(text: str) -> list[str]:
+    """`text` for comparing: no case or punctuation, and small numbers as digits."""
+    return [_word(token[0]) for token in _TOKEN.finditer(_normal(text))]
+
+
+def _normal(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).replace("’", "'").replace("−", "-")
+
+
+def _word(token: str) -> str:
+    return _SPELLINGS.get(token.casefold(), token.casefold())
+
+
+def is_denied(text: str, start: int, end: int) -> bool:
+    """Whether `text` names this span only to rule it out."""
+    before = _DENIED_BEFORE.search(text, max(0, start - 40), start)
+    return bool(before or _DENIED_AFTER.match(text, end))
+
+
+class _Mention(NamedTuple):
+    start: int
+    end: int
+    option: int
+    strength: int  # 2: plainly a label, as in "(B)"; 1: the option's text; 0: a lone capital
+
+
+def read_choice(reply: str, options: Sequence[str]) -> str | None:
+    """The letter of the one option that `reply` chooses, by its letter or by its text."""
+    text = _normal(stated_answer(reply))
+    labels = {letter(index): index for index in range(len(options))}
+    # The prompt asks for a letter, so a letter is a label even if some option has it as its text.
+    if (bare := text.strip(" .:()[]\"'").upper()) in labels:
+        return bare
+    same = [label for label, option in zip(labels, options, strict=True) if _same(text, option)]
+    if same:
+        return same[0] if len(same) == 1 else None
+
+    mentions = [m for m in _mentions(text, options, labels) if not is_denied(text, m.start, m.end)]
+    conclusion = max((found.end() for found in _CONCLUSION.finditer(text)), default=0)
+    concluding = [m for m in mentions if m.start >= conclusion]
+    for candidates in (concluding, mentions):
+        strength = max((m.strength for m in candidates), default=0)
+        chosen = {m.option for m in candidates if m.strength == strength}
+        if len(chosen) == 1 and not _wavers(text, candidates):
+            return letter(chosen.pop())
+    return _opening_choice(text, mentions)
+
+
+def _same(text: str, option: str) -> bool:
+    return bool(text) and (words(text) or text) == (words(option) or option)
+
+
+def _wavers(text: str, mentions: list[_Mention]) -> bool:
+    """Whether two options stand side by side, as in "A or B", or a letter has another's text."""
+    return any(
+        first.option != second.option
+        and re.fullmatch(r"[ ()\[\].:,/&-]*(?:(?:or|and)(?: maybe)? \(?)?", gap)
+        and not (first.strength == 1 and "." in gap)
+        for first, second in pairwise(mentions)
+        for gap in [text[first.end : second.start]]
+    )
+
+
+def _opening_choice(text: str, mentions: list[_Mention]) -> str | None:
+    """The option that opens a reply which goes on to discuss the others."""
+    if not mentions or mentions[0].start > 1 or _wavers(text, mentions[:3]):
+        return None
+    first = mentions[0]
+    is_list = any(
+        m.option != first.option and text[max(0, m.start - 2) : m.start].rstrip("(").endswith("\n")
+        for m in mentions
+    )
+    stands_alone = re.match(r"[.:,)\]\n]| because| -", text[first.end : first.end + 8])
+    return letter(first.option) if stands_alone and not is_list else None
+
+
+def _mentions(text: str, options: Sequence[str], labels: dict[str, int]) -> list[_Mention]:
+    """Every naming of an option, in order. One that lies inside a longer one does not count."""
+    tokens = list(_TOKEN.finditer(text))
+    found = [*_text_mentions(tokens, options), *_letter_mentions(text, tokens, labels)]
+    kept: list[_Mention] = []
+    for mention in sorted(found, key=lambda m: (m.start, -m.end, -m.strength)):
+        twins = kept and mention[:2] == kept[-1][:2] and mention.strength == kept[-1].strength
+        if not kept or mention.end > kept[-1].end or twins:
+            kept.append(mention)
+    return kept
+
+
+def _letter_mentions(
+    text: str, tokens: list[re.Match[str]], labels: dict[str, int]
+) -> Iterator[_Mention]:
+    for token in tokens:
+        if (option := labels.get(token[0].upper())) is None:
+            continue
+        start, end = token.span()
+        before, after = text[max(0, start - 16) : start], text[end : end + 12]
+        if re.match(r"[-.]\w", after) or re.search(r"\w[-.]$", before):
+            continue  # "B-52", "U.S.A."
+        opens_line = before[-1:] in ("", "\n")
+        is_word = token[0] in "AaIi" and re.match(r" [\w\"']", after)
+        if after[:1] in (")", "]") and (opens_line or before[-1] in "([ "):
+            yield _Mention(start, end, option, 2)
+        elif is_word and not _FOLLOWS_LETTER.match(after):
+            continue
+        elif _LABELLED.search(before) or (opens_line and after[:1] in (".", ":", "\n")):
+            yield _Mention(start, end, option, 2)
+        elif token[0].isupper() and (opens_line or _LEADS_TO_LETTER.search(before)):
+            yield _Mention(start, end, option, 0)
+
+
+def _text_mentions(tokens: list[re.Match[str]], options: Sequence[str]) -> Iterator[_Mention]:
+    """Finds options by the words that set them apart: "left" in "It is left of the door"."""
+    said = [_word(token[0]) for token in tokens]
+    phrases = [words(option) for option in options]
+    head = _shared_start(phrases)
+    tail = _shared_start([phrase[len(head) :][::-1] for phrase in phrases])
+    for option, phrase in enumerate(phrases):
+        core = phrase[len(head) : len(phrase) - len(tail)]
+        if len(core) > 1 and core[0] in ("a", "an", "the"):
+            core = core[1:]
+        if not core or _swaps_roles(said, head, core[0], tail):
+            continue
+        for at in range(len(said)):
+            if said[at] == core[0] and said[at : at + len(core)] == core:
+                first, last = tokens[at], tokens[at + len(core) - 1]
+                is_article = core == ["a"] and at + 1 < len(said) and first[0] == "a"
+                is_pronoun = first[0].lower() == "one" and said[at - 1] in ("the", "this", "that")
+                if not is_article and not is_pronoun:
+                    yield _Mention(first.start(), last.end(), option, 1)
+
+
+def _shared_start(phrases: list[list[str]]) -> list[str]:
+    """The words that all phrases begin with, leaving each at least one of its own."""
+    shared = []
+    for column in zip(*(phrase[:-1] for phrase in phrases), strict=False):
+        if len(set(column)) > 1:
+            break
+        shared.append(column[0])
+    return shared
+
+
+def _swaps_roles(said: list[str], head: list[str], core: str, tail: list[str]) -> bool:
+    """Whether the reply is "the door is left of the cat" to "the cat is left of the door"."""
+    if core not in said or not tail:
+        return False
+    before, after = set(said[: said.index(core)]), set(said[said.index(core) :])
+    return tail[0] in before - after - set(head) and bool(after & set(head) - set(tail) - before)

@@ -1,0 +1,103 @@
+"""Scores a reply without a judge: choices, numbers and short text."""
+
+import re
+from decimal import Decimal
+
+from vps.search.answers import is_denied, letter, read_choice, stated_answer, words
+from vps.tasks.task import Score, Task
+
+_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
+_ARTICLES = ("a", "an", "the")
+_LINKS = ("is", "are", "was", "it's", "says", "reads", "shows", "number", "word", "as", "be")
+_TRUTH = {"true": "yes", "false": "no"}
+
+
+def score_by_rules(task: Task, reply: str) -> Score:
+    """Whether the last answer that `reply` states is the task's."""
+    if task.answer is None:
+        raise ValueError(f"Task {task.id} has no answer to score against.")
+    stated = stated_answer(reply)
+    verdict: bool | None
+    if task.options:
+        right = task.answer.split(",")
+        chosen = read_letters(stated, len(task.options)) if len(right) > 1 else []
+        if not chosen and (choice := read_choice(reply, task.options)):
+            chosen = [choice]
+        verdict = chosen == right if chosen else None
+    elif not stated:
+        verdict = None
+    elif _NUMBER.fullmatch(number := "".join(words(task.answer)).strip("$€£¥%")) and (
+        len(_NUMBER.findall(" ".join(words(task.answer)))) == 1
+    ):
+        verdict = _states_number(stated, number, task.question)
+    else:
+        verdict = _states_text(stated, task.answer, task.question)
+    return Score(correct=bool(verdict), scorer="rules", unreadable=verdict is None)
+
+
+def read_letters(text: str, count: int) -> list[str]:
+    """The labels in a text that holds nothing else, such as "B", "CA" or "(A) and (C)", sorted."""
+    labels = [letter(index) for index in range(count)]
+    said = [word.upper() for word in words(text) if word not in ("and", "&", "/", "+", "option")]
+    if len(said) == 1 and said[0] not in labels and text.isupper():
+        said = list(said[0])
+    if len(set(said)) < len(said) or not set(said) <= set(labels):
+        return []
+    return [label for label in labels if label in said]
+
+
+def same_number(first: str, second: str) -> bool:
+    """Whether both are numbers of one value. Leading zeros make a code, and must agree."""
+    value = _value(first)
+    return value is not None and value == _value(second)
+
+
+def _value(text: str) -> Decimal | str | None:
+    if re.fullmatch(r"-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?", text):
+        return Decimal(text.replace(",", ""))
+    if re.fullmatch(r"-?(?:0|[1-9]\d*)(?:[.,]\d+)?", text):
+        return Decimal(text.replace(",", "."))
+    return text if _NUMBER.fullmatch(text) else None
+
+
+def _states_number(stated: str, number: str, question: str) -> bool | None:
+    """None unless one number is given, leaving aside those repeated from the question."""
+    for passage in (stated, re.split(r"\n|(?<=\.) | \(", stated, maxsplit=1)[0]):
+        text = " ".join(words(re.sub(r"(?<=\d)(?=[a-z]{1,3}\b)", " ", passage)))
+        values = {
+            _value(found[0])
+            for found in re.finditer(r"(?<!\S)-?\d+(?:[.,]\d+)*(?!\S)", text)
+            if not is_denied(text, *found.span())
+            and not text.endswith(("the ", "this ", "that ", "no "), 0, found.start())
+        } or {_value(word) for word in text.split()[-1:] if text.endswith(f"the {word}")}
+        if len(values) > 1:
+            values -= {_value(word) for word in words(question)}
+        if len(values := values - {None}) == 1:
+            return values == {_value(number)}
+    return number == "0" if words(stated)[:1] in (["none"], ["no"]) and not values else None
+
+
+def _states_text(stated: str, answer: str, question: str) -> bool:
+    """The reply is the answer, or a sentence whose predicate is the answer and no more."""
+    right, said = _content(answer), _content(stated)
+    if not right:
+        return stated == answer
+    if right in (["yes"], ["no"]):
+        return said[:1] == right and not {"or", "/"} & set(said[1:2])
+    asked = set(words(question))
+    for passage in (stated, re.split(r"\n|(?<=\.) |,? because ", stated, maxsplit=1)[0]):
+        said = _content(passage)
+        if "".join(said) == "".join(right):
+            return True
+        while said[-len(right) :] != right and said and said[-1] in asked:
+            said.pop()  # "a red car", asked for the colour of the car
+        lead = said[: -len(right)]
+        if said[-len(right) :] == right and (not lead or lead[-1] in _LINKS):
+            return not {"not", "or", "don't", "cannot", "can't", "whether"} & set(lead) - asked
+    return False
+
+
+def _content(text: str) -> list[str]:
+    said = [_TRUTH.get(word, word) for word in words(text)]
+    # A capital A that opens no sentence is a name, as in "Gate A".
+    return [w for n, w in enumerate(said) if w not in _ARTICLES or n == len(said) - 1]
