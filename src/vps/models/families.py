@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vps.geometry import Frame, Size
 
@@ -38,6 +38,14 @@ class Family:
         return Size(*(max(least, side // self.step * self.step) for side in fitted))
 
 
+_QWEN2 = Family(
+    frame="thousand",
+    calls_tools=False,
+    largest_pixels=16384 * 28 * 28,  # its processor shrinks anything larger, and boxes with it
+    step=28,
+    pixels_per_token=28 * 28,
+)
+
 # Matched in order against a served model's name, or an in-process model's type.
 _FAMILIES = {
     r"smolvlm|idefics3": Family(
@@ -50,7 +58,8 @@ _FAMILIES = {
         square=512,
         pixels_per_token=64 * 64,
     ),
-    r"qwen-?2": Family(frame="pixels", calls_tools=False, step=28, pixels_per_token=28 * 28),
+    r"qwen-?2[._]5": replace(_QWEN2, frame="pixels"),
+    r"qwen-?2": _QWEN2,
     r"qwen-?3[._]\d": Family(
         frame="thousand",
         overview_pixels=8 * MEGAPIXEL,

@@ -1,0 +1,287 @@
+"""A model on a server, and what is learnt about it from its replies."""
+
+import asyncio
+import logging
+import os
+from base64 import b64encode
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+
+from pydantic import ValidationError
+from pydantic_core import to_json
+
+from vps.background import shared
+from vps.errors import InputError, ModelFailure, Outage
+from vps.images import View
+from vps.models.chat import Chat, to_chat
+from vps.models.families import Family, family_of
+from vps.models.messages import Message, Reply, Request
+from vps.models.model import Model
+from vps.models.served import wire
+from vps.models.served.address import Address
+from vps.models.served.explain import explain, some_of
+from vps.models.served.faults import Fault, Kind
+from vps.models.served.pace import Pace
+from vps.models.served.providers import OLLAMA
+from vps.models.served.replies import Completion, Listed, Listing, score_starts
+from vps.models.served.server import Exchange, Terms, server_at
+from vps.settings import ModelSettings
+
+log = logging.getLogger(__name__)
+
+_TIMEOUT = 600  # seconds
+_LISTING_TIMEOUT = 15
+_SHORT_REPLY = 1024  # tokens
+_ROOM_TO_THINK = 8192
+_REMARKS = {
+    wire.TOOLS_AS_TEXT: "%s refuses tool calls, so its tools are described in the prompt.",
+    wire.TOOLS_WITHOUT_REASONING: "%s takes tools only without reasoning, so reasoning is off.",
+}
+
+
+class ServedModel(Model):
+    def __init__(self, address: Address, settings: ModelSettings) -> None:
+        self.settings = settings.model_copy(update={"name": address.name})
+        self._settle(address, None)
+        self._preparing: asyncio.Task[None] | None = None
+        self._offered: list[str] = []
+        self._quirks: set[str] = set()
+        self._paces = {scoring: Pace() for scoring in (False, True)}
+        self._thinking_field: str | None = None
+        self._most_images: int | None = None
+        self._room_to_think = 0
+        self._scoring_known = self._told_of_shortfall = False
+
+    def _settle(self, address: Address, listed: Listed | None) -> None:
+        self._address, self.name = address, address.name
+        self.concurrency = self.settings.concurrency or address.provider.concurrency
+        told = self.settings.context or (listed.context if listed else None)
+        self.context_assumed = not told
+        self.context = told or address.provider.context
+        if not told and address.provider is OLLAMA:
+            length = os.environ.get("OLLAMA_CONTEXT_LENGTH", "")
+            self.context = (int(length) if length.isdecimal() else 0) or self.context
+        aliases = f"{listed.id} {listed.root}" if listed else ""
+        self.family = family_of(f"{address.model} {aliases}")
+        self._may_drop_images = bool(listed and listed.on_transformers_serve)
+
+    async def prepare(self) -> None:
+        await shared(self._prepare_once())
+
+    async def generate(self, request: Request) -> Reply:
+        return await shared(self._generate(request))
+
+    async def score(self, request: Request, continuations: Sequence[str]) -> Reply:
+        completion = await shared(self._complete(request, scoring=True))
+        if not completion.first_tokens:
+            if self.can_score:
+                raise ModelFailure(f"{self.name} gave no token probabilities this time.")
+            return await super().score(request, continuations)
+        scores = score_starts(completion.first_tokens, continuations)
+        if scores is None:
+            raise ModelFailure(f"{self.name} would begin with none of the expected replies.")
+        self.can_score = self._scoring_known = True
+        return Reply(scores=scores, usage=completion.spent)
+
+    async def check_scoring(self) -> bool:
+        """Settle `can_score` with one tiny request, since many servers ignore `logprobs`."""
+        if not self._scoring_known:
+            question = Message(role="user", parts=("Is snow white? Answer Yes or No.",))
+            try:
+                await self.score(Request([question]), ["Yes", "No"])
+            except (InputError, ModelFailure):
+                self._scoring_known = True
+        return self.can_score
+
+    async def _prepare_once(self) -> None:
+        task = self._preparing
+        if task is None or (task.done() and task.exception()):
+            task = self._preparing = asyncio.create_task(self._look_up())
+        await asyncio.shield(task)
+
+    async def _look_up(self) -> None:
+        await asyncio.to_thread(import_module, "vps.models.served.connection")
+        address = self._address
+        if address.model and not address.provider.self_hosted:
+            return
+        listing = await self._list_models()
+        self._offered = [listed.id for listed in listing]
+        if not address.model:
+            if len(listing) != 1:
+                has = (
+                    f"has several models ({some_of(self._offered)})"
+                    if listing
+                    else "lists no model"
+                )
+                raise Outage(f"{address.name} {has}; name one, as NAME@{address.name}.")
+            address = replace(address, model=listing[0].id, name=f"{listing[0].id}@{address.name}")
+        if any(listed.on_ollama for listed in listing):
+            address = replace(address, provider=OLLAMA)
+        named = [listed for listed in listing if listed.id == address.model]
+        if not named and len(listing) == 1 and listing[0].owned_by == "llamacpp":
+            named = listing  # it answers to any name
+        self._settle(address, named[0] if named else None)
+
+    async def _list_models(self) -> list[Listed]:
+        access = self._address.access
+        server = server_at(access.url)
+
+        async def make_ready() -> Exchange:
+            return partial(server.connection(access).exchange, "/models", None)
+
+        timeout = self.settings.timeout or _LISTING_TIMEOUT
+        terms = Terms("", self.concurrency, min(1, self.settings.retries), timeout)
+        try:
+            return Listing.model_validate_json(await server.send(make_ready, terms)).data
+        except ValidationError:
+            return []
+        except Fault as fault:
+            if fault.kind is Kind.UNREACHABLE or not self._address.model:
+                raise explain(fault, self._address, ()) from None
+            return []  # some servers that chat well keep no list
+
+    async def _generate(self, request: Request) -> Reply:
+        if request.max_tokens:
+            request = replace(request, max_tokens=request.max_tokens + self._room_to_think)
+        completion = await self._complete(request, scoring=False)
+        self._thinking_field = completion.thinking_field or self._thinking_field
+        reply = completion.reply_to(request)
+        if reply.truncated and not (reply.message.parts or reply.message.calls):
+            self._room_to_think = _ROOM_TO_THINK  # some models think whatever they are told
+        if (
+            request.messages[-1].role == "assistant"
+        ):  # some servers repeat the start they were given
+            text = reply.message.text.removeprefix(request.messages[-1].text.strip())
+            reply.message = reply.message.model_copy(update={"parts": (text,) if text else ()})
+        return reply
+
+    async def _complete(self, request: Request, *, scoring: bool) -> Completion:
+        """Send `request`, changing it for as long as the server's refusals say how."""
+        await self._prepare_once()
+        quirks, unbounded = set(self._quirks), False
+        while True:
+            native = self._calls_natively(quirks)
+            chat = to_chat(request, self.family, native=native)
+            fields = wire.write_fields(
+                self._address.model,
+                request,
+                self.settings,
+                self._address.provider,
+                quirks.union(wire.BUDGET_FIELDS) if unbounded else quirks,
+                tools=chat.tools,
+                scoring=scoring,
+            )
+            try:
+                completion = await self._send(request, chat, fields, quirks, scoring)
+                break
+            except Fault as fault:
+                self._learn_limits(fault)
+                if fault.kind is Kind.OVERFLOW and _budget(fields) > (fault.limit or 2**30) / 4:
+                    if not unbounded:  # the reply's budget counts too, and may be all that is amiss
+                        unbounded = True
+                        continue
+                refused = fault.kind is Kind.REFUSED
+                quirk = wire.quirk_behind(fault.words, fields, request) if refused else None
+                insists = quirk == wire.TOOLS_AS_TEXT and self.settings.tool_calls == "native"
+                if quirk is None or quirk in quirks or insists:
+                    raise explain(fault, self._address, self._offered, len(chat.views)) from None
+                quirks.add(quirk)
+        self._keep(quirks)  # only now is it known that they were the cause
+        await self._check_count(request, chat, completion.spent.input_tokens)
+        return completion
+
+    def _calls_natively(self, quirks: set[str]) -> bool:
+        if self.settings.tool_calls:
+            return self.settings.tool_calls == "native"
+        return self.family.calls_tools and wire.TOOLS_AS_TEXT not in quirks
+
+    async def _send(
+        self,
+        request: Request,
+        chat: Chat,
+        fields: dict[str, object],
+        quirks: set[str],
+        scoring: bool,
+    ) -> Completion:
+        if self._most_images is not None and len(chat.views) > self._most_images:
+            raise Fault(Kind.TOO_MANY_IMAGES, f"at most {self._most_images}", self._most_images)
+        access = self._address.access
+        server = server_at(access.url)
+
+        async def image_url(view: View) -> str:
+            jpeg = await request.pictures[view.region.source].jpeg(view)
+            return f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"
+
+        async def make_ready() -> Exchange:
+            urls = [await image_url(view) for view in chat.views]
+            messages = wire.write_messages(chat, urls, self._thinking_field, quirks)
+            content = to_json(fields | {"messages": messages})
+            return partial(server.connection(access).exchange, "/chat/completions", content)
+
+        brief = request.schema is not None or 0 < _budget(fields) <= _SHORT_REPLY
+        may_ponder = request.tools or self.settings.thinking or self._room_to_think
+        pace = self._paces[scoring] if scoring or (brief and not may_ponder) else None
+        timeout = self.settings.timeout or _TIMEOUT
+        terms = Terms(request.owner, self.concurrency, self.settings.retries, timeout, pace)
+        text = await server.send(make_ready, terms)
+        try:
+            return Completion.model_validate_json(text)
+        except ValidationError:
+            raise ModelFailure(f"{self.name} sent a reply that is no chat completion.") from None
+
+    def _learn_limits(self, fault: Fault) -> None:
+        if fault.limit and fault.kind is Kind.OVERFLOW:
+            self.context, self.context_assumed = fault.limit, False
+        if fault.limit and fault.kind is Kind.TOO_MANY_IMAGES:
+            self._most_images = fault.limit
+
+    def _keep(self, quirks: set[str]) -> None:
+        for quirk in sorted(quirks - self._quirks):
+            if quirk in _REMARKS:
+                log.warning(_REMARKS[quirk], self.name)
+            else:
+                chosen = (
+                    quirk in self.settings.extra or getattr(self.settings, quirk, None) is not None
+                )
+                level = (
+                    logging.WARNING if chosen and quirk not in wire.BUDGET_FIELDS else logging.DEBUG
+                )
+                log.log(level, "%s refuses %s, so that is left out.", self.name, quirk)
+        self._quirks |= quirks
+
+    async def _check_count(self, request: Request, chat: Chat, counted: int) -> None:
+        """Some servers drop images or old messages unasked, and only their count shows it."""
+        if not counted:
+            return
+        if self._may_drop_images and chat.views:
+            blind = [m.model_copy(update={"parts": (m.text,)}) for m in request.messages]
+            without = await self._complete(replace(request, messages=blind), scoring=True)
+            if counted - without.spent.input_tokens < 8:
+                fault = Fault(Kind.NO_VISION, "the server drops them")
+                raise explain(fault, self._address, ())
+            self._may_drop_images = False
+        expected = _least_tokens(request, self.family)
+        if counted < 0.6 * expected - 200 and not self._told_of_shortfall:
+            self._told_of_shortfall = True
+            log.warning(
+                "%s counted %d tokens where at least %d were expected, so it may be dropping "
+                "part of each request; raise %s, and give the same number as the setting context.",
+                *(self.name, counted, expected, self._address.provider.more_context),
+            )
+
+
+def _budget(fields: dict[str, object]) -> int:
+    given = (fields.get(name) for name in wire.BUDGET_FIELDS)
+    return next((budget for budget in given if isinstance(budget, int)), 0)
+
+
+def _least_tokens(request: Request, family: Family) -> int:
+    """A low estimate, as servers shrink images by rules of their own."""
+    most = 2048 if family.step > 1 else 256
+    return sum(
+        len(message.text) // 4
+        + sum(min(view.size.area // family.pixels_per_token, most) for view in message.views)
+        for message in request.messages
+    )
