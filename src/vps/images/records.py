@@ -10,7 +10,7 @@ class Source(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    id: str  # the start of `sha256`, short because every region repeats it
+    id: str  # from `sha256` and `dpi`; short because every region repeats it
     sha256: str
     name: str
     path: str | None  # absolute; None for bytes, arrays and downloads

@@ -1,0 +1,53 @@
+"""The libraries that decode pixels: libvips, and others for what its wheel cannot read."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyvips
+
+from vps.images.pixels import from_array, from_pillow
+
+
+def load_with_vips(path: Path, kind: str, **options: Any) -> pyvips.Image:
+    pyvips.cache_set_max(0)  # its cache of operations would hold on to files and pixels
+    source = pyvips.Source.new_from_file(os.fspath(path))
+    # Decoders only warn of most damage, and then fill the gap with grey.
+    options = {"access": "sequential", "fail_on": "warning"} | options
+    return getattr(pyvips.Image, f"{kind}load_source")(source, **options)
+
+
+def open_with_pillow(path: Path, kind: str) -> Any:
+    """Not by `Image.open`, whose own limit on pixels is global and lower than ours."""
+    from PIL import BmpImagePlugin, Jpeg2KImagePlugin, TiffImagePlugin
+
+    readers = {
+        "BMP": BmpImagePlugin.BmpImageFile,
+        "JPEG 2000": Jpeg2KImagePlugin.Jpeg2KImageFile,
+        "TIFF": TiffImagePlugin.TiffImageFile,
+    }
+    return readers[kind](path)
+
+
+def load_with_pillow(path: Path, kind: str, page: int = 0) -> pyvips.Image:
+    with open_with_pillow(path, kind) as picture:
+        picture.seek(page)
+        return from_pillow(picture)
+
+
+def open_heic(path: Path) -> Any:
+    import pillow_heif
+
+    return pillow_heif.open_heif(path, convert_hdr_to_8bit=True)
+
+
+def load_heic(path: Path) -> pyvips.Image:
+    """The file's primary picture, which libheif turns upright."""
+    picture = open_heic(path)
+    image = from_array(np.array(picture)[:, : picture.size[0]])
+    if picture.premultiplied_alpha and image.hasalpha():
+        image = image.unpremultiply().cast("uchar")
+    if profile := picture.info.get("icc_profile"):
+        image.set_type(pyvips.GValue.blob_type, "icc-profile-data", profile)
+    return image

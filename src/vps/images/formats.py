@@ -1,0 +1,90 @@
+"""Knows a file by its first bytes, never by its name, and reads its header."""
+
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import pyvips
+
+from vps.errors import InputError
+from vps.geometry import Size
+from vps.images import decoders, limits
+from vps.images.raster import Scan
+
+# Each kind's signature, by the suffix that a saved copy gets.
+_SIGNATURES = {
+    "jpg": rb"\xff\xd8\xff",
+    "png": rb"\x89PNG",
+    "tif": rb"II[*+]\x00|MM\x00[*+]",
+    "webp": rb"RIFF....WEBP",
+    "gif": rb"GIF8[79]a",
+    "bmp": rb"BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\x00\x00\x00",
+    "jp2": rb"\x00\x00\x00\x0cjP  |\xff\x4f\xff\x51",
+    "avif": rb"....ftyp(....){0,8}avi[fs]",
+    "heic": rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)",
+    "pdf": rb".{0,1024}%PDF-\d",
+}
+
+
+def identify(path: Path, name: str) -> str:
+    with path.open("rb") as file:
+        start = file.read(1100)
+    if not start:
+        raise InputError(f"{name} is empty; give an image or a PDF.")
+    for kind, signature in _SIGNATURES.items():
+        if re.match(signature, start, re.DOTALL):
+            return kind
+    raise InputError(
+        f"{name} is not an image that can be read; "
+        "give a JPEG, PNG, WebP, TIFF, HEIC, AVIF, JPEG 2000, GIF, BMP or PDF."
+    )
+
+
+def read_scans(path: Path, name: str, kind: str) -> list[Scan]:
+    """The pages of any kind of file but a PDF."""
+    if kind == "tif":
+        from vps.images.tiff import read_tiff
+
+        return read_tiff(path, name)
+    if kind == "heic":
+        size = Size(*decoders.open_heic(path).size)
+        return [Scan(size, partial(decoders.load_heic, path), whole=True)]
+    if kind in ("bmp", "jp2"):
+        reader = "BMP" if kind == "bmp" else "JPEG 2000"
+        with decoders.open_with_pillow(path, reader) as header:
+            load = partial(decoders.load_with_pillow, path, reader)
+            return [Scan(Size(*header.size), load, whole=True)]
+    loader = {"jpg": "jpeg", "avif": "heif"}.get(kind, kind)
+    load = partial(decoders.load_with_vips, path, loader)
+    return [Scan.of(load, whole=kind not in ("jpg", "png"))]
+
+
+def check_limits(scan: Scan, name: str) -> None:
+    pixels = limits.PYRAMID_PIXELS if scan.reduced else limits.PIXELS
+    limits.check_size(name, scan.size, limits.WHOLE_PIXELS if scan.whole else pixels)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Turns a decoder's complaint into a sentence."""
+    try:
+        yield
+    except (FileNotFoundError, PermissionError) as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+    except (
+        pyvips.Error,
+        OSError,
+        ValueError,
+        SyntaxError,
+        EOFError,
+        RuntimeError,
+        struct.error,
+    ) as error:
+        text = error.detail or error.message if isinstance(error, pyvips.Error) else str(error)
+        cause = re.sub(r"^\w+: ", "", text.strip().partition("\n")[0]).rstrip(". ")
+        raise InputError(
+            f"{name} is damaged or cut off ({cause}); get or export it again."
+        ) from None

@@ -1,0 +1,165 @@
+"""Brings every kind of input to one form: a file that decoders can open."""
+
+import asyncio
+import hashlib
+import os
+import stat
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, Union
+from urllib.parse import unquote, urlsplit
+
+import numpy as np
+import pyvips
+from numpy.typing import NDArray
+
+from vps.errors import InputError
+from vps.images import limits
+from vps.images.formats import reading
+from vps.images.pixels import from_array, from_pillow, size_of
+from vps.images.scratch import NamedScratch
+from vps.images.workers import checkpoint, decoders
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+ImageInput: TypeAlias = Union[str, os.PathLike[str], bytes, "PIL.Image.Image", NDArray[Any]]
+
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class Original:
+    name: str
+    path: Path
+    scratch: NamedScratch | None = None  # holds what came without a path
+
+    def chunks(self) -> Iterable[bytes]:
+        with self.path.open("rb") as file:
+            while chunk := file.read(_CHUNK):
+                checkpoint()
+                yield chunk
+
+    def sha256(self) -> str:
+        digest = hashlib.sha256()
+        for chunk in self.chunks():
+            digest.update(chunk)
+        return digest.hexdigest()
+
+
+async def fetch(image: ImageInput) -> Original:
+    if isinstance(image, str) and image.lower().startswith(("http://", "https://")):
+        return await _download(image)
+    return await decoders.run(lambda: _gather(image))
+
+
+def _gather(image: ImageInput) -> Original:
+    if isinstance(image, str) and image[:5].lower() == "data:":
+        from urllib.request import DataHandler, Request
+
+        with reading("The data: URL"):
+            return _spool("image", [DataHandler().data_open(Request(image)).read()])
+    if isinstance(image, str | os.PathLike):
+        return _find(Path(image))
+    if isinstance(image, bytes | bytearray | memoryview):
+        return _spool("image", [image])
+    with reading("The image"):
+        pixels = _wrap(image)
+    limits.check_size("The image", size_of(pixels), limits.PIXELS)
+    scratch = NamedScratch(size_of(pixels).area * pixels.bands)
+    pixels.tiffsave(os.fspath(scratch.path), bigtiff=size_of(pixels).area > 100_000_000)
+    return Original("image", scratch.path, scratch)
+
+
+def _find(path: Path) -> Original:
+    try:
+        path = path.expanduser()
+        mode = path.stat().st_mode
+        if stat.S_ISDIR(mode):
+            raise InputError(f"{path} is a folder; name an image or a PDF in it.")
+        with path.open("rb"):
+            if stat.S_ISREG(mode):
+                return Original(path.name, path.resolve())
+            return _spool("image", Original(path.name, path).chunks())  # a pipe reads only once
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}; check the path.") from None
+    except (OSError, ValueError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {str(path)[:200]} ({cause}); check the path.") from None
+
+
+def _spool(name: str, chunks: Iterable[bytes]) -> Original:
+    scratch = NamedScratch()
+    for chunk in chunks:
+        _check_length(name, scratch.file.tell() + len(chunk))
+        scratch.write(chunk)
+    return Original(name, scratch.path, scratch)
+
+
+def _wrap(image: object) -> pyvips.Image:
+    from PIL import Image
+
+    if isinstance(image, Image.Image):
+        if 0 in image.size:
+            raise InputError("The image has no pixels; check the crop that made it.")
+        return from_pillow(image)
+    if not hasattr(image, "__array__"):
+        raise InputError(
+            f"A {type(image).__name__} is not an image; "
+            "give a path, a URL, bytes, a PIL image or an array."
+        )
+    array = np.asarray(image)
+    if array.ndim == 3 and array.shape[0] <= 4 < array.shape[2]:
+        array = array.transpose(1, 2, 0)  # bands first, as torch and rasterio have it
+    shaped = array.ndim == 2 or (array.ndim == 3 and array.shape[2] <= 4)
+    if not (shaped and array.size and array.dtype.kind in "buif"):
+        raise InputError(
+            f"An array of {array.dtype} with shape {array.shape} is not an image; "
+            "give numbers as height × width, or height × width × 1 to 4 bands."
+        )
+    return from_array(array)
+
+
+def _check_length(name: str, length: int) -> None:
+    if length > limits.DOWNLOAD_BYTES:
+        raise InputError(
+            f"{name} is over the limit of {limits.DOWNLOAD_BYTES / 1e9:g} GB for downloads "
+            "and pipes; save it as a file and give its path."
+        )
+
+
+async def _download(url: str) -> Original:
+    import httpx2
+
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise InputError("The image's URL is malformed; check it.") from None
+    # Credentials and signed queries are secrets, and httpx's own messages may quote them.
+    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    scratch = NamedScratch()
+    try:
+        async with (
+            asyncio.timeout(limits.DOWNLOAD_SECONDS),
+            httpx2.AsyncClient(follow_redirects=True, timeout=30) as client,
+            client.stream("GET", url, headers={"User-Agent": "visual-parallel-search"}) as response,
+        ):
+            if not response.is_success:
+                status = response.status_code
+                raise InputError(f"Cannot download {shown} (HTTP {status}); check the address.")
+            _check_length(shown, int(response.headers.get("content-length", 0)))
+            async for chunk in response.aiter_bytes(_CHUNK):
+                _check_length(shown, scratch.file.tell() + len(chunk))
+                await asyncio.to_thread(scratch.write, chunk)
+    except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, ValueError) as error:
+        cause = "the address is malformed or redirects without end"
+        if isinstance(error, httpx2.TimeoutException | TimeoutError):
+            cause = "it took too long"
+        elif isinstance(error, httpx2.ConnectError):
+            cause = f"no connection: {error}"
+        elif isinstance(error, httpx2.NetworkError | httpx2.ProtocolError | httpx2.DecodingError):
+            cause = "it was cut off"
+        raise InputError(f"Cannot download {shown} ({cause}); check the address.") from None
+    name = unquote(parts.path).rstrip("/").rpartition("/")[2] or parts.hostname or "image"
+    return Original(name, scratch.path, scratch)

@@ -1,0 +1,91 @@
+"""Moves pixels between libvips, NumPy and Pillow."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+import pyvips
+from numpy.typing import NDArray
+
+from vps.geometry import Size
+from vps.images.workers import checkpoint
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+Pixels: TypeAlias = NDArray[np.uint8]  # height × width × bands
+
+_STRIP_BYTES = 2 << 20
+_TYPES = {
+    "uchar": "uint8",
+    "char": "int8",
+    "ushort": "uint16",
+    "short": "int16",
+    "uint": "uint32",
+    "int": "int32",
+    "float": "float32",
+    "double": "float64",
+}
+_FORMATS = {name: format for format, name in _TYPES.items()}
+
+
+def size_of(image: pyvips.Image) -> Size:
+    return Size(image.width, image.height)
+
+
+def strips(image: pyvips.Image) -> Iterator[NDArray[Any]]:
+    """Computes `image` from top to bottom on this thread, and stops when the work is cancelled."""
+    (width, height), bands, kind = size_of(image), image.bands, np.dtype(_TYPES[image.format])
+    rows = max(16, _STRIP_BYTES // (width * bands * kind.itemsize) // 16 * 16)
+    region = pyvips.Region.new(image)
+    for top in range(0, height, rows):
+        checkpoint()
+        data = region.fetch(0, top, width, min(rows, height - top))
+        yield np.frombuffer(data, kind).reshape(-1, width, bands)
+
+
+def to_array(image: pyvips.Image) -> Pixels:
+    pixels, top = np.empty((image.height, image.width, image.bands), np.uint8), 0
+    for strip in strips(image):
+        pixels[top : top + len(strip)] = strip
+        top += len(strip)
+    return pixels
+
+
+def from_array(array: NDArray[Any]) -> pyvips.Image:
+    """One or two bands are grey and three or four RGB; the second or fourth is alpha."""
+    if array.dtype == bool:
+        array = array.astype(np.uint8) * 255
+    name = array.dtype.name if array.dtype.name in _FORMATS else "float32"
+    array = np.ascontiguousarray(np.atleast_3d(array), name)
+    height, width, bands = array.shape
+    image = pyvips.Image.new_from_memory(array.data, width, height, bands, _FORMATS[name])
+    grey, colour = ("grey16", "rgb16") if name == "uint16" else ("b-w", "srgb")
+    return image.copy(interpretation=grey if bands < 3 else colour)
+
+
+def from_pillow(picture: "PIL.Image.Image") -> pyvips.Image:
+    """The same pixels, with their colour profile and orientation."""
+    picture.load()
+    profile, orientation = picture.info.get("icc_profile"), picture.getexif().get(0x0112)
+    if picture.mode not in ("L", "RGB", "CMYK", "F") or picture.has_transparency_data:
+        if not picture.mode.startswith("I"):
+            picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    image = from_array(np.asarray(picture))
+    if picture.mode == "CMYK":
+        image = image.copy(interpretation="cmyk")
+    if profile:
+        image.set_type(pyvips.GValue.blob_type, "icc-profile-data", profile)
+    if orientation in range(2, 9):
+        image.set_type(pyvips.GValue.gint_type, "orientation", orientation)
+    return image
+
+
+def field(image: pyvips.Image, name: str) -> Any:
+    """A piece of metadata, or None."""
+    return image.get(name) if image.get_typeof(name) else None
+
+
+def encode_jpeg(pixels: Pixels) -> bytes:
+    # Colour is kept at full resolution: halving it smears small red or blue text.
+    return bytes(from_array(pixels).jpegsave_buffer(Q=90, subsample_mode="off", keep="none"))
