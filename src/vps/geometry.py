@@ -150,9 +150,9 @@ class Coordinates(NamedTuple):
         return box.grown(1, 1, self.region)
 
     def write(self, box: Box) -> list[float]:
-        """`box` for a model: rounded outward, by about two original pixels at most."""
+        """`box` for a model: rounded outward, by four original pixels at most."""
         region, (width, height) = self.region, self.extent
-        digits = max(0, math.ceil(math.log10(max(region.size) / 2 / max(width, height))))
+        digits = max(0, math.ceil(math.log10(max(region.size) / 4 / max(width, height))))
         per_x, per_y = width * 10**digits / region.width, height * 10**digits / region.height
         steps = Box.around(
             (box.x1 - region.x1) * per_x,

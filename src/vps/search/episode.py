@@ -59,6 +59,12 @@ class Step(BaseModel):
     remembered: bool = False  # a repeat, answered without reading again
     seconds: float = 0
 
+    @property
+    def seen(self) -> list[Region]:
+        """What its crops and its readers showed."""
+        views = self.views + [tile.view for tile in self.tiles if tile.record]
+        return [view.region for view in views]
+
 
 class ModelCall(BaseModel):
     role: Role
@@ -66,6 +72,7 @@ class ModelCall(BaseModel):
     continuations: list[str] = []  # what was scored, if it did not generate
     reply: Reply | None = None
     error: str | None = None
+    outage: bool = False  # the error was not the model's fault
     seconds: float
 
 
@@ -116,6 +123,20 @@ class Episode(BaseModel):
     outcome: Outcome = Outcome(stop="cancelled", reason="The search was cancelled.")
     cost: float | None = None  # where prices are set
     seconds: float = 0
+
+    @property
+    def unread_tiles(self) -> int:
+        """How many tiles no reader managed to read, even in a repeated grid."""
+        tiles = [tile for step in self.steps for tile in step.tiles]
+        return len({tile.view for tile in tiles} - {tile.view for tile in tiles if tile.record})
+
+    @property
+    def unseen_pages(self) -> list[tuple[str, int]]:
+        """The source id and number of each page that no model was shown any part of."""
+        answered = (call for call in self.calls if call.reply)
+        regions = (view.region for c in answered for m in c.messages for view in m.views)
+        seen = {(region.source, region.page) for region in regions}
+        return [(s.id, page) for s in self.sources for page in s.pages if (s.id, page) not in seen]
 
     def record(self, event: Event) -> None:
         match event:

@@ -1,0 +1,213 @@
+"""What `import vps` offers: `ask`, `Agent` and `Result`."""
+
+import io
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from vps import search
+from vps.background import wait
+from vps.errors import InputError
+from vps.images import ImageInput, Picture, open_picture
+from vps.models import Message, Model, Usage
+from vps.search.episode import Episode, Event, Evidence, Role, Status
+from vps.search.pages import ranges
+from vps.settings import Settings, load_settings
+from vps.viewer.trace import save_trace
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+Images = ImageInput | Picture | Sequence[ImageInput | Picture]
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """An answer, and the Episode that led to it. Boxes are pixels of the upright original."""
+
+    episode: Episode
+    _images: Images = field(compare=False)
+    _settings: Settings = field(compare=False)
+
+    @property
+    def answer(self) -> str | None:
+        return self.episode.outcome.answer
+
+    @property
+    def choice(self) -> str | None:
+        return self.episode.outcome.choice
+
+    @property
+    def status(self) -> Status:
+        return self.episode.outcome.status
+
+    @property
+    def reason(self) -> str | None:
+        return self.episode.outcome.reason
+
+    @property
+    def evidence(self) -> list[Evidence]:
+        return self.episode.outcome.evidence
+
+    @property
+    def found(self) -> bool:
+        return bool(self.evidence)
+
+    @property
+    def usage(self) -> dict[Role, Usage]:
+        return self.episode.usage
+
+    @property
+    def seconds(self) -> float:
+        return self.episode.seconds
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `vps ask --json` prints."""
+        episode, source = self.episode, self.episode.sources[0]
+        if self.evidence:
+            best = self.evidence[0]
+            source = next(other for other in episode.sources if other.id == best.source)
+        size = source.pages[best.page if self.evidence else min(source.pages)]
+        lone = {"source"} if len(episode.sources) == 1 else None
+        where_known = {
+            "reason": self.reason,
+            "cost": episode.cost,
+            "unread_tiles": episode.unread_tiles or None,
+            "unseen_pages": [page for _, page in episode.unseen_pages] or None,
+        }
+        return {
+            "answer": self.answer,
+            "choice": self.choice,
+            "status": self.status,
+            "found": self.found,
+            "model": episode.models["main"],
+            "strategy": episode.strategy,
+            "evidence": [item.model_dump(mode="json", exclude=lone) for item in self.evidence],
+            "image": size._asdict() | ({"dpi": source.dpi} if source.dpi else {}),
+            "usage": {role: usage.model_dump() for role, usage in self.usage.items()},
+            "seconds": round(self.seconds, 2),
+        } | {key: value for key, value in where_known.items() if value is not None}
+
+    def annotate(self) -> "Image.Image":
+        """The picture with the evidence drawn on it, and the best of it enlarged."""
+        from vps.viewer.annotate import annotate
+
+        async def draw() -> "Image.Image":
+            async with _opened(self._images, self._settings) as pictures:
+                return await annotate(self.episode, self._unchanged(pictures))
+
+        return wait(draw())
+
+    def save(self, path: str | Path) -> None:
+        """Write the Episode as JSON. An image that has no file is saved beside it."""
+
+        async def write() -> None:
+            async with _opened(self._images, self._settings) as pictures:
+                await save_trace(self.episode, self._unchanged(pictures), Path(path))
+
+        wait(write())
+
+    def _unchanged(self, pictures: list[Picture]) -> list[Picture]:
+        if {p.source.id for p in pictures} != {source.id for source in self.episode.sources}:
+            raise InputError("The image has changed since the question was asked; ask again.")
+        return pictures
+
+    def __str__(self) -> str:
+        if self.status != "answered":
+            return f"No answer. {self.reason}"
+        lines = [f"{self.choice}. {self.answer}" if self.choice else str(self.answer)]
+        names = {source.id: source.name for source in self.episode.sources}
+        paged = any(list(source.pages) != [1] for source in self.episode.sources)
+        for item in self.evidence:
+            where = [names[item.source]] * (len(names) > 1) + [f"page {item.page}"] * paged
+            lines.append(" ".join(["Evidence:", *where, str(list(item.box)), item.note]).rstrip())
+        if not self.found:
+            lines.append("Nothing was found: this answer rests on no evidence in the picture.")
+        if unread := self.episode.unread_tiles:
+            lines.append(f"Tiles that could not be read: {unread}.")
+        for source, name in names.items():
+            if pages := [page for other, page in self.episode.unseen_pages if other == source]:
+                lines.append(f"Pages of {name} that were not looked at: {ranges(pages)}.")
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def _repr_html_(self) -> str:
+        import base64
+        import html
+
+        picture = io.BytesIO()
+        self.annotate().save(picture, "JPEG", quality=85)
+        address = "data:image/jpeg;base64," + base64.b64encode(picture.getvalue()).decode()
+        text = f'<pre style="white-space: pre-wrap">{html.escape(str(self))}</pre>'
+        return f'{text}<img src="{address}" alt="The evidence" style="max-width: 100%">'
+
+
+class Agent(search.Agent):
+    """Answers many questions with the same models. Any setting can be a keyword."""
+
+    def __init__(
+        self,
+        model: str | dict[str, Any] | Model | None = None,
+        reader: str | dict[str, Any] | Model | None = None,
+        *,
+        tools: Sequence[Callable[..., Any] | str] = (),
+        config: str | Path | None = None,
+        assignments: Sequence[str] = (),
+        **settings: Any,
+    ) -> None:
+        roles = {"model": model, "reader": reader}
+        settings |= {role: named for role, named in roles.items() if not isinstance(named, Model)}
+        files = [tool for tool in tools if isinstance(tool, str)] or None
+        super().__init__(
+            load_settings(config, assignments, tools=files, **settings),
+            main=model if isinstance(model, Model) else None,
+            reader=reader if isinstance(reader, Model) else None,
+            tools=[tool for tool in tools if callable(tool)],
+        )
+
+    async def ask(
+        self,
+        image: Images,
+        question: str,
+        choices: Sequence[str] = (),
+        *,
+        history: Sequence[Message] = (),
+        seed: int | None = None,
+        on_event: Callable[[Event], None] | None = None,
+    ) -> Result:
+        """`image` is a path, a URL, bytes, a PIL image, an array, or a list of them."""
+        async with _opened(image, self.settings) as pictures:
+            episode = await self.run(
+                question, pictures, options=choices, history=history, seed=seed, on_event=on_event
+            )
+        return Result(episode, image, self.settings)
+
+
+def ask(
+    image: Images,
+    question: str,
+    choices: Sequence[str] = (),
+    *,
+    seed: int | None = None,
+    **settings: Any,
+) -> Result:
+    """Answer one question about an image. The keywords are those of Agent."""
+    return wait(Agent(**settings).ask(image, question, choices, seed=seed))
+
+
+@asynccontextmanager
+async def _opened(images: Any, settings: Settings) -> AsyncIterator[list[Picture]]:
+    """Opens what is not open yet, and closes only that."""
+    with ExitStack() as stack:
+        pictures = []
+        for image in images if isinstance(images, list | tuple) else [images]:
+            if not isinstance(image, Picture):
+                opened = await open_picture(image, pages=settings.pages, dpi=settings.dpi)
+                image = stack.enter_context(opened)
+            pictures.append(image)
+        if not pictures:
+            raise InputError("The list of images is empty.")
+        yield pictures

@@ -1,0 +1,77 @@
+"""`vps ask`"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vps.cli import options
+from vps.cli.console import out, plain, remarks
+from vps.cli.outputs import check_outputs, check_picture_name, writing
+
+app = typer.Typer()
+
+
+@app.command()
+def ask(
+    image: Annotated[
+        str, typer.Argument(help="A picture or a PDF: a path, a URL, or - for stdin.")
+    ],
+    question: Annotated[str, typer.Argument(help="What you want to know.")],
+    choice: Annotated[list[str] | None, typer.Option(help="A possible answer; repeatable.")] = None,
+    pages: Annotated[str | None, typer.Option(help="Which pages, such as 3-7 or 1,4,9-.")] = None,
+    thorough: Annotated[
+        bool, typer.Option("--thorough", help="Read every part at full resolution.")
+    ] = False,
+    as_json: options.JsonFlag = False,
+    trace: Annotated[Path | None, typer.Option(help="Save the Episode as JSON.")] = None,
+    annotate: Annotated[Path | None, typer.Option(help="Draw the evidence into a picture.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Seeds the models' sampling.")] = None,
+    model: options.ModelFlag = None,
+    reader: options.ReaderFlag = None,
+    strategy: options.StrategyFlag = None,
+    preset: options.PresetFlag = None,
+    concurrency: options.ConcurrencyFlag = None,
+    config: options.ConfigFlag = None,
+    assignments: options.SetFlag = None,
+) -> None:
+    """Answer a question about one picture, with the evidence."""
+    from vps.api import Agent
+    from vps.background import wait
+    from vps.cli.progress import bill, live_progress
+    from vps.images import open_picture
+
+    check_picture_name(annotate)
+    check_outputs(trace, annotate, source=Path(image))
+    agent = Agent(
+        model,
+        reader,
+        config=config,
+        assignments=assignments or (),
+        strategy=strategy,
+        preset=preset,
+        concurrency=concurrency,
+        pages=pages,
+        thorough=thorough or None,
+    )
+    given = sys.stdin.buffer.read() if image == "-" else image
+    with wait(open_picture(given, pages=agent.settings.pages, dpi=agent.settings.dpi)) as picture:
+        with live_progress() as on_event:
+            result = wait(agent.ask(picture, question, choice or (), seed=seed, on_event=on_event))
+        if as_json:
+            print(json.dumps(result.to_dict()))
+        elif result.status == "answered":
+            out.print(plain(str(result)))
+        remarks.print(
+            plain(result.reason or bill(result.episode)), style=None if result.reason else "dim"
+        )
+        if trace:
+            with writing(trace):
+                result.save(trace)
+        if annotate:
+            with writing(annotate):
+                result.annotate().save(annotate, quality=90)
+    if result.status != "answered":
+        raise typer.Exit(1)

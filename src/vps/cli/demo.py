@@ -1,0 +1,67 @@
+"""`vps demo`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vps.cli import options
+from vps.cli.console import out, plain, remarks
+from vps.cli.outputs import check_outputs, check_picture_name, writing
+
+app = typer.Typer()
+
+
+@app.command()
+def demo(
+    annotate: Annotated[
+        Path | None, typer.Option(help="Draw the scene and the evidence into a picture.")
+    ] = None,
+    model: options.ModelFlag = None,
+    reader: options.ReaderFlag = None,
+    strategy: options.StrategyFlag = None,
+    preset: options.PresetFlag = None,
+    concurrency: options.ConcurrencyFlag = None,
+    config: options.ConfigFlag = None,
+    assignments: options.SetFlag = None,
+) -> None:
+    """Draw a large scene, and ask about one tiny detail with and without searching."""
+    from rich.table import Table
+
+    from vps.api import Agent
+    from vps.background import wait
+    from vps.cli.progress import bill, live_progress
+    from vps.errors import Outage
+    from vps.images import open_picture
+    from vps.tasks import score_by_rules
+    from vps.tasks.scenes import demo_scene
+
+    check_picture_name(annotate)
+    check_outputs(annotate)
+    flags = {"preset": preset, "concurrency": concurrency, "assignments": assignments or ()}
+    agents = [
+        Agent(model, reader, config=config, strategy=each, **flags)  # type: ignore[arg-type]
+        for each in ("direct", strategy)
+    ]
+    task, results = demo_scene(), []
+    with wait(open_picture(task.image)) as picture:
+        width, height = picture.source.pages[1]
+        out.print(f"A scene of {width}×{height} pixels. {task.question}")
+        out.print(f"The truth: {task.answer}, at {list(task.boxes[0])}.")
+        for agent in agents:
+            with live_progress() as on_event:
+                results.append(wait(agent.ask(picture, task.question, on_event=on_event)))
+            if results[-1].episode.outcome.stop == "outage":
+                raise Outage(results[-1].reason)
+
+        table = Table("", *(result.episode.strategy for result in results), show_lines=True)
+        table.add_row("Result", *(plain(str(result)) for result in results))
+        scores = (score_by_rules(task, result.answer or "") for result in results)
+        table.add_row("Right", *("yes" if score.correct else "no" for score in scores))
+        table.add_row("Cost", *(bill(result.episode) for result in results))
+        out.print(table, soft_wrap=False)
+        if annotate:
+            with writing(annotate):
+                results[-1].annotate().save(annotate, quality=90)
+        else:
+            remarks.print("Add --annotate demo.jpg to see the scene and the evidence.", style="dim")

@@ -1,0 +1,40 @@
+"""Files that a command writes, checked before any work is spent on them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from vps.errors import InputError
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+
+
+def check_outputs(*files: Path | None, source: Path | None = None) -> None:
+    taken = [source] if source else []
+    for file in filter(None, files):
+        if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
+            raise InputError(f"Cannot write {file}: name a file in a folder that you can write to.")
+        if any(_same(file, other) for other in taken):
+            raise InputError(f"Writing {file} would overwrite the image or another output.")
+        taken.append(file)
+
+
+def check_picture_name(file: Path | None) -> None:
+    if file and file.suffix.lower() not in PICTURE_SUFFIXES:
+        raise InputError(f"The name {file} should end in one of {', '.join(PICTURE_SUFFIXES)}.")
+
+
+def _same(file: Path, other: Path) -> bool:
+    try:
+        return file.samefile(other)
+    except OSError:
+        return os.path.realpath(file) == os.path.realpath(other)
+
+
+@contextmanager
+def writing(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {file}: {error.strerror or error}.") from None

@@ -1,0 +1,97 @@
+"""What one question may still spend."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from vps.images import View
+from vps.models import Family, Message
+from vps.search.episode import Episode, Stop
+from vps.settings import Limits
+
+TEXT_TOKENS_PER_TILE = 500
+SECONDS_PER_TILE = 10
+SEARCHING_SHARE = 0.85  # the rest of the time is kept for the answer
+
+
+class OverBudget(Exception):
+    """Says what a grid would need, and what is left."""
+
+
+def estimate_tokens(messages: Sequence[Message], family: Family) -> int:
+    """On the high side: reports are full of digits, which take a token each."""
+    pixels = sum(view.size.area for message in messages for view in message.views)
+    text = sum(
+        len((m.text + m.reasoning + "".join(call.arguments for call in m.calls)).encode()) + 30
+        for m in messages
+    )
+    return pixels // family.pixels_per_token + text // 3
+
+
+def reading_tokens(views: Sequence[View], family: Family) -> int:
+    return sum(view.size.area // family.pixels_per_token + TEXT_TOKENS_PER_TILE for view in views)
+
+
+class Budget:
+    def __init__(self, limits: Limits, turns: int, episode: Episode) -> None:
+        self.limits, self.turns, self._episode = limits, limits.turns or turns, episode
+        self._started = time.monotonic()
+        self._reader_calls = 0
+        self._promised_tokens = 0
+        self.deadline = asyncio.timeout(limits.seconds)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def seconds_to_search(self) -> float:
+        return self.limits.seconds * SEARCHING_SHARE - self.seconds
+
+    @property
+    def reader_calls_left(self) -> int:
+        return self.limits.reader_calls - self._reader_calls
+
+    @property
+    def tokens_left(self) -> int:
+        spent = sum(usage.tokens for usage in self._episode.usage.values())
+        return self.limits.tokens - spent - self._promised_tokens
+
+    def reached(self, turn: int) -> Stop | None:
+        """The limit, if any, that makes this turn the last."""
+        if self.seconds_to_search <= 0:
+            return "time_limit"
+        last = next((c.reply for c in reversed(self._episode.calls) if c.role == "main"), None)
+        # Searching on takes at least two more calls, each longer than the last.
+        if self.tokens_left <= 2 * (last.usage.tokens if last else 0):
+            return "token_limit"
+        return "turn_limit" if turn >= self.turns else None
+
+    @contextmanager
+    def reading(self, calls: int, tokens: int) -> Iterator[None]:
+        """Admit reader calls all at once or not at all, so that no grid is left half read."""
+        if calls > self.reader_calls_left:
+            raise OverBudget(f"takes {calls} reader calls, and {self.reader_calls_left} are left")
+        if calls and tokens > self.tokens_left:
+            raise OverBudget(f"takes about {tokens} tokens, and {self.tokens_left} are left")
+        self._reader_calls += calls
+        self._promised_tokens += tokens
+        try:
+            yield
+        finally:
+            self._promised_tokens -= tokens
+
+    def widen(self, calls: int, tokens: int) -> None:
+        """Make room for reading that the user asked for, under the caps that they did not set."""
+        more = {
+            "reader_calls": 2 * calls,
+            "tokens": 2 * tokens,
+            "seconds": calls * SECONDS_PER_TILE,
+        }
+        unset = more.keys() - self.limits.model_fields_set
+        self.limits = self.limits.model_copy(
+            update={cap: getattr(self.limits, cap) + more[cap] for cap in unset}
+        )
+        now = asyncio.get_running_loop().time()
+        self.deadline.reschedule(now + self.limits.seconds - self.seconds)

@@ -1,0 +1,119 @@
+"""The agent loop. Asking, evaluating and training all run this one."""
+
+import asyncio
+from collections.abc import Sequence
+
+from vps.errors import ContextOverflow, ModelFailure, Outage, TooManyImages
+from vps.models import Message, Reply, ToolCall
+from vps.search.conclusion import read_answer
+from vps.search.controller import Controller
+from vps.search.episode import Outcome, Step, Stop
+from vps.search.state import Search, together
+from vps.search.tools import Tool, use_tool
+
+PATIENCE = 3  # turns in a row that bring nothing new
+CALLS_PER_TURN = 16
+
+_UNFINISHED: dict[Stop, str] = {
+    "turn_limit": "The model gave no answer within its turns; raise limits.turns.",
+    "token_limit": "The model gave no answer within its tokens; raise limits.tokens.",
+    "time_limit": "The model gave no answer in time; raise limits.seconds.",
+    "looping": "The model kept repeating itself and gave no answer; try a stronger one.",
+}
+
+
+async def run_search(search: Search, controller: Controller, tools: Sequence[Tool]) -> Outcome:
+    try:
+        async with search.budget.deadline:
+            return await _take_turns(search, controller, tools)
+    except TimeoutError:
+        return Outcome(stop="time_limit", reason=_UNFINISHED["time_limit"])
+    except (ContextOverflow, TooManyImages) as error:
+        return Outcome(stop="context_limit", reason=str(error))
+    except ModelFailure as error:
+        return Outcome(stop="model_failure", reason=str(error))
+    except Outage as error:
+        return Outcome(stop="outage", reason=str(error))
+
+
+async def _take_turns(search: Search, controller: Controller, tools: Sequence[Tool]) -> Outcome:
+    wasted = 0
+    while True:
+        search.turn += 1
+        limit = search.budget.reached(search.turn)
+        if wasted >= PATIENCE and search.settings.loop_breaking:
+            limit = "looping"
+        if limit and tools:
+            _tell(search, "last_turn", limit=limit)
+
+        reply = await controller.act(may_call=not limit)
+        search.emit(reply.message)
+        if limit:
+            return await _last_words(search, controller, reply, limit)
+
+        if reply.message.calls:
+            steps = await _run_calls(search, tools, reply.message.calls)
+            wasted = wasted + 1 if all(step.failed or step.remembered for step in steps) else 0
+            continue
+        outcome = read_answer(search, reply.message.text)
+        problem = _problem(reply, outcome)
+        if not problem:
+            return outcome
+        wasted += 1
+        _tell(search, "no_answer", problem=problem, may_call=True)
+
+
+async def _run_calls(
+    search: Search, tools: Sequence[Tool], calls: Sequence[ToolCall]
+) -> list[Step]:
+    steps = [Step(turn=search.turn, call=call) for call in calls]
+    try:
+        async with asyncio.timeout(search.budget.seconds_to_search):
+            await together(use_tool(search, tools, step) for step in steps[:CALLS_PER_TURN])
+    except TimeoutError:
+        pass  # the next turn is the last
+    finally:
+        for step in steps:
+            if not step.text and not step.views:
+                step.failed, step.text = True, "Not run: too many calls at once, or no time left."
+            elif step.remembered and search.settings.loop_breaking:
+                step.text = f"You have seen this before; look elsewhere, or answer.\n{step.text}"
+            search.emit(step)
+    for step in steps:
+        search.emit(Message(role="tool", call_id=step.call.id, parts=(step.text, *step.views)))
+    return steps
+
+
+async def _last_words(search: Search, controller: Controller, reply: Reply, limit: Stop) -> Outcome:
+    """No tool runs any more. A model that still has not answered is asked once again."""
+    outcome = read_answer(search, reply.message.text)
+    problem = _problem(reply, outcome)
+    direct = search.episode.strategy == "direct"
+    if problem and search.settings.loop_breaking and not direct and limit != "token_limit":
+        for call in reply.message.calls:
+            search.emit(Message(role="tool", call_id=call.id, parts=("Not run.",)))
+        _tell(search, "no_answer", problem=problem, may_call=False)
+        reply = await controller.act(may_call=False)
+        search.emit(reply.message)
+        outcome = read_answer(search, reply.message.text)
+        problem = _problem(reply, outcome)
+    if not problem:
+        return outcome
+    if direct or not reply.message.calls:
+        reason = f"The reply of {search.models['main'].name} {problem}; try a stronger model."
+        return Outcome(stop="model_failure", reason=reason, reply=outcome.reply)
+    return Outcome(stop=limit, reason=_UNFINISHED[limit], reply=outcome.reply)
+
+
+def _problem(reply: Reply, outcome: Outcome) -> str | None:
+    """Why a reply is no answer. Words before a call or a cut count only if they state one."""
+    stated = bool(outcome.answer) and "answer:" in outcome.reply.lower().replace("*", "")
+    if reply.message.calls and not stated:
+        return "called a tool, and no tool may run"
+    if reply.truncated and not stated:
+        return "was cut off at the token limit"
+    return None if outcome.answer else "held no answer"
+
+
+def _tell(search: Search, prompt: str, **values: object) -> None:
+    search.emit(Message(role="user", parts=(search.prompt(prompt, **values),)))

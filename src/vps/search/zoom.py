@@ -1,0 +1,52 @@
+"""zoom_in: a crop from the original pixels."""
+
+from typing import Any
+
+from pydantic import AliasChoices, Field, field_validator
+
+from vps.search.episode import Step
+from vps.search.report import place, sharpness
+from vps.search.state import Search
+from vps.search.tools import Arguments, Numbers, Tool, decoded, locate
+
+LEAST_SIDE = 160  # original pixels: less than this shows a thing without its surroundings
+LONGEST_ASPECT = 5
+
+
+class ZoomIn(Arguments):
+    """Look closely at one region, cut from the original pixels. Several boxes give the one crop
+    that encloses them all; to see separate places, make separate calls."""
+
+    boxes: list[Numbers] = Field(
+        min_length=1,
+        description="One or more boxes, each four numbers.",
+        validation_alias=AliasChoices("boxes", "box", "bbox", "bbox_2d", "box_2d"),
+    )
+    page: int | None = Field(None, description="The page's number.")
+
+    @field_validator("boxes", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        value = decoded(value)
+        lone = isinstance(value, list) and value and not isinstance(decoded(value[0]), list)
+        return [value] if lone else value
+
+
+async def zoom_in(search: Search, arguments: ZoomIn, step: Step) -> None:
+    region = locate(search, step, arguments.page, arguments.boxes)
+    page, box, family = search.page_of(region), region.box, search.models["main"].family
+    if search.settings.margins:
+        least = max(LEAST_SIDE, max(box.size) / LONGEST_ASPECT)
+        region = region.at(box.grown(least, least, page.whole.box))
+    pixels = family.tile_pixels
+    if not family.square:  # a large region too should come out sharper than in the overview
+        pixels = max(pixels, int(4 * region.box.area / search.overview(page).shrink ** 2))
+    view = search.detail("main", region, min(pixels, search.overview_pixels))
+    step.views = [view]
+    step.remembered = any(view in earlier.views for earlier in search.episode.steps)
+    step.text = f"Crop of {place(search, region)}, {sharpness(view)}."
+    step.brief = f"The crop of {place(search, region)} is not shown, to save room."
+
+
+def zoom_tool(search: Search) -> Tool:
+    return Tool("zoom_in", ZoomIn, zoom_in, frozenset([] if len(search.pages) > 1 else ["page"]))
