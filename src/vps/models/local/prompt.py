@@ -1,0 +1,62 @@
+"""From a request to the text that a model continues."""
+
+import re
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+
+from vps.errors import ModelFailure
+from vps.models.chat import Chat, to_chat
+from vps.models.families import Family
+from vps.models.local.engine import Engine, Shown
+from vps.models.messages import Message, Request, ToolSpec
+
+
+class Prompt(NamedTuple):
+    text: str
+    shown: list[Shown]
+    gap: str  # spaces that follow `text`; tokenizers join them to the next word
+
+
+def write_prompt(
+    request: Request, engine: Engine, family: Family, *, native: bool, thinking: bool | None
+) -> Prompt:
+    *earlier, last = request.messages
+    start = last.text if last.role == "assistant" else ""
+    if last.role == "assistant":
+        request = replace(request, messages=earlier)
+    chat = to_chat(request, family, native=native)
+    inert = Chat(as_text(chat.messages, engine), as_text(chat.tools, engine), chat.views)
+    try:
+        text = engine.render(inert, False if start else thinking)
+    except TemplateError as error:
+        raise ModelFailure(f"The model's chat template refuses these messages: {error}") from None
+    if text.endswith(":"):  # "Assistant:", which a space follows in training
+        text, start = f"{text} ", start.lstrip(" ")
+    text += as_text(start, engine)
+    kept = text.rstrip(" ")
+    shown = [Shown(view, request.pictures[view.region.source]) for view in chat.views]
+    return Prompt(kept, shown, text[len(kept) :])
+
+
+def as_text(value: Any, engine: Engine) -> Any:
+    """`value` with control tokens broken up, so that "<image>" in a question is only text."""
+    if isinstance(value, dict):
+        return {as_text(key, engine): as_text(item, engine) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_text(item, engine) for item in value]
+    if isinstance(value, str) and (found := [t for t in engine.special_tokens if t in value]):
+        control = "|".join(map(re.escape, found))
+        return re.sub(f"(?={control})(.)", "\\1\N{ZERO WIDTH SPACE}", value)
+    return value
+
+
+def takes_tools(engine: Engine) -> bool:
+    """Whether the chat template shows the tools that it is given. Many drop them silently."""
+    probe = ToolSpec(name="probe_tool", description="", parameters={"type": "object"})
+    request = Request([Message(role="user", parts=("Hello",))], tools=[probe])
+    try:
+        return probe.name in engine.render(to_chat(request, Family(), native=True), None)
+    except TemplateError:
+        return False

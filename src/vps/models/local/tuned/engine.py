@@ -1,0 +1,161 @@
+"""Scoring and sampling on the compiled graphs."""
+
+import json
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+from tokenizers import Tokenizer
+
+from vps.errors import InputError
+from vps.models.chat import Chat
+from vps.models.local.checkpoints import Checkpoint
+from vps.models.local.engine import Engine, Job, Outcome, Pixels
+from vps.models.local.tuned.build import compiled
+from vps.models.local.tuned.decoder import Decoder, Node, Token
+from vps.models.local.tuned.graphs import EMBEDDINGS
+from vps.models.local.tuned.layout import IMAGE, Layout
+from vps.models.local.tuned.vision import Tower
+from vps.models.local.tuned.weights import Floats, Weights
+
+_FEATURE_BYTES = 256 * 2**20  # a thousand tiles
+_LOGIT_ROWS = 64  # at a time, since each is as long as the vocabulary
+
+
+class TunedEngine(Engine):
+    batch = 12
+
+    def __init__(self, checkpoint: Checkpoint, layout: Layout, stop: threading.Event) -> None:
+        self.model_type, self.context = checkpoint.config["model_type"], layout.context
+        self._layout = layout
+        self._tokenizer = Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json"))
+        self._tokenizer.no_padding()
+        self._tokenizer.no_truncation()
+        added = self._tokenizer.get_added_tokens_decoder().values()
+        self.special_tokens = [token.content for token in added if token.special]
+        self._image, self._end = map(self._tokenizer.token_to_id, (IMAGE, "<end_of_utterance>"))
+        templates = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
+        self._template = templates.from_string(_read_template(checkpoint.folder))
+        weights = Weights(checkpoint.folder)
+        graphs = compiled(checkpoint, layout, weights, self._tokenizer, stop)
+        self._tower = Tower(graphs.vision, layout, weights)
+        self._decoder = Decoder(graphs.text, layout, weights.stored(EMBEDDINGS))
+        self._head = graphs.head.create_infer_request()
+        self._features = LRUCache[str, Floats](_FEATURE_BYTES, lambda array: array.nbytes)
+
+    def render(self, chat: Chat, thinking: bool | None) -> str:
+        return self._template.render(messages=chat.messages, add_generation_prompt=True)
+
+    def knows(self, key: str) -> bool:
+        return key in self._features
+
+    def encode(self, job: Job) -> list[Token]:
+        """The prompt's tokens, with each image token replaced by the features that it stands for."""
+        first, *rest = job.text.split(IMAGE)
+        pieces, rows = [first], []
+        for shown, text in zip(job.shown, rest, strict=True):
+            placeholder, key = self._layout.placeholder(shown.view.size), shown.key
+            pieces += [placeholder, text]
+            rows += [(key, row) for row in range(placeholder.count(IMAGE))]
+        next_row = iter(rows).__next__
+        return [next_row() if id == self._image else id for id in self._ids("".join(pieces))]
+
+    def run(self, jobs: Sequence[Job], pixels: Mapping[str, Pixels]) -> None:
+        prompts = {job: self.encode(job) for job in jobs}
+        options = {job: [self._ids(text) for text in job.continuations] for job in jobs}
+        for job in jobs:
+            job.check_fit(len(prompts[job]) + max(map(len, options[job]), default=1) - 1)
+        features = self._see(jobs, pixels)
+        ends = {job: self._decoder.path(prompts[job])[-1] for job in jobs if job.wanted}
+        used = list(ends.values())
+        try:
+            if jobs[0].sampling:
+                self._sample(ends, features, used)
+            else:
+                self._score(ends, options, features, used)
+        finally:
+            self._decoder.trim(used)
+
+    def _ids(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def _see(self, jobs: Sequence[Job], pixels: Mapping[str, Pixels]) -> dict[str, Floats]:
+        needs = [(job, shown.key) for job in jobs for shown in job.shown]
+        features = {key: self._features[key] for _, key in needs if key in self._features}
+        for job, key in needs:
+            if job.wanted and key not in features:
+                tiles = self._layout.tiles(pixels[key])
+                encoded = [self._tower.encode(tile) for tile in tiles if job.wanted]
+                if len(encoded) == len(tiles):
+                    features[key] = self._features[key] = np.concatenate(encoded)
+        return features
+
+    def _logits(self, nodes: Sequence[Node]) -> Floats:
+        hidden = np.array([[node.hidden for node in nodes]])
+        logits: Floats = self._head.infer([hidden])[0][0]
+        return logits
+
+    def _score(
+        self,
+        ends: Mapping[Job, Node],
+        options: Mapping[Job, list[list[int]]],
+        features: Mapping[str, Floats],
+        used: list[Node],
+    ) -> None:
+        scores = {job: [0.0] * len(options[job]) for job in ends}
+        reads: dict[Node, list[tuple[Job, int, int]]] = {}  # which token each option needs there
+        for job, end in ends.items():
+            for index, ids in enumerate(options[job]):
+                for node, id in zip([end, *self._decoder.path(ids[:-1], end)], ids, strict=False):
+                    reads.setdefault(node, []).append((job, index, id))
+        nodes = list(reads)
+        used += nodes
+        self._decoder.compute(nodes, features, lambda: any(job.wanted for job in ends))
+        if not any(job.wanted for job in ends):
+            return
+        for start in range(0, len(nodes), _LOGIT_ROWS):
+            part = nodes[start : start + _LOGIT_ROWS]
+            for node, logits in zip(part, self._logits(part), strict=True):
+                total = logits.max() + np.log(np.exp(logits - logits.max()).sum())
+                for job, index, id in reads[node]:
+                    scores[job][index] += float(logits[id] - total)
+        for job, end in ends.items():
+            job.end(Outcome(end.position + 1, scores[job]))
+
+    def _sample(
+        self, ends: Mapping[Job, Node], features: Mapping[str, Floats], used: list[Node]
+    ) -> None:
+        tips = dict(ends)
+        written: dict[Job, list[int]] = {job: [] for job in ends}
+        randoms = {job: np.random.default_rng(job.sampling and job.sampling.seed) for job in ends}
+        while tips := {job: tip for job, tip in tips.items() if job.wanted}:
+            self._decoder.compute(
+                list(tips.values()), features, lambda: any(j.wanted for j in tips)
+            )
+            if not any(job.wanted for job in tips):
+                return
+            for (job, tip), logits in zip(
+                tips.items(), self._logits([*tips.values()]), strict=True
+            ):
+                assert job.sampling
+                ids = written[job]
+                ids.append(job.sampling.pick(logits, randoms[job]))
+                full = len(ids) >= job.sampling.max_tokens or tip.position + 2 >= job.context
+                if full or ids[-1] == self._end:
+                    text, cut = self._tokenizer.decode(ids), ids[-1] != self._end
+                    job.end(Outcome(ends[job].position + 1, (), text, len(ids), cut))
+                else:
+                    (tips[job],) = self._decoder.path(ids[-1:], tip)
+                    used.append(tips[job])
+
+
+def _read_template(folder: Path) -> Any:
+    if (folder / "chat_template.jinja").is_file():
+        return (folder / "chat_template.jinja").read_text(encoding="utf-8")
+    if (folder / "chat_template.json").is_file():
+        return json.loads((folder / "chat_template.json").read_bytes())["chat_template"]
+    raise InputError(f"{folder} holds no chat template; save the model's processor there too.")

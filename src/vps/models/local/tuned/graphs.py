@@ -1,0 +1,104 @@
+"""Idefics3's vision tower, language model and output layer as OpenVINO graphs."""
+
+from typing import Any
+
+import numpy as np
+import openvino as ov
+import openvino.opset15 as op
+
+from vps.models.local.tuned.layers import Layers, constant
+from vps.models.local.tuned.layout import Layout
+
+VISION, TEXT = "model.vision_model", "model.text_model"
+EMBEDDINGS = f"{TEXT}.embed_tokens.weight"
+POSITIONS = f"{VISION}.embeddings.position_embedding.weight"
+
+
+def vision_graph(layers: Layers, layout: Layout) -> ov.Model:
+    """One tile's patches and their position embeddings, in token order, to its token features."""
+    weights = layers.weights
+    width = weights.stored(POSITIONS).shape[1]
+    patches = op.parameter([1, -1, 3 * layout.patch**2], np.float32)
+    positions = op.parameter([1, -1, width], np.float32)
+
+    def normed(x: ov.Node, name: str) -> ov.Node:
+        x = op.mvn(x, np.array([2]), True, layout.vision_epsilon, "inside_sqrt")
+        return x * constant(weights[f"{name}.weight"]) + constant(weights[f"{name}.bias"])
+
+    x = layers.exact(patches, f"{VISION}.embeddings.patch_embedding") + positions
+    for index in range(layout.vision_layers):
+        at = f"{VISION}.encoder.layers.{index}"
+        projections = (f"{at}.self_attn.{part}_proj" for part in "qkv")
+        query, key, value = (
+            op.transpose(op.reshape(part, [0, 0, layout.vision_heads, -1], True), [0, 2, 1, 3])
+            for part in layers.linear(normed(x, f"{at}.layer_norm1"), *projections)
+        )
+        scale = (width // layout.vision_heads) ** -0.5
+        attention = op.softmax(op.matmul(query, key, False, True) * constant(scale), 3)
+        mixed = op.transpose(op.matmul(attention, value, False, False), [0, 2, 1, 3])
+        mixed = op.reshape(mixed, [0, 0, width], True)
+        x = x + layers.linear(mixed, f"{at}.self_attn.out_proj")[0]
+        (hidden,) = layers.linear(normed(x, f"{at}.layer_norm2"), f"{at}.mlp.fc1")
+        x = x + layers.linear(op.gelu(hidden, "TANH"), f"{at}.mlp.fc2")[0]
+    # Patches come grouped by the token that they form, so the pixel shuffle is only a reshape.
+    x = op.reshape(normed(x, f"{VISION}.post_layernorm"), [1, -1, width * layout.merge**2], False)
+    features = layers.exact(x, "model.connector.modality_projection.proj")
+    return ov.Model([features], [patches, positions])
+
+
+def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
+    """New tokens to their last hidden states, and to the keys and values that they leave.
+
+    Which new and past tokens each one sees is all in the mask, so one pass serves a whole tree of
+    prompts. Keys and values are laid out as token, 2 × layer, head, channel.
+    """
+    weights = layers.weights
+    width = weights.stored(EMBEDDINGS).shape[1]
+    heads, groups, size = layout.heads, layout.key_heads, layout.head_size
+    tokens = op.parameter([1, -1, width], np.float32)
+    cos, sin = (op.parameter([1, -1, 1, size], np.float32) for _ in range(2))
+    mask = op.parameter([1, 1, -1, -1], np.float32)
+    past = [op.parameter([1, -1, groups, size], memory) for _ in range(2 * layout.layers)]
+
+    def normed(x: ov.Node, name: str) -> ov.Node:
+        mean = op.reduce_mean(op.power(x, constant(2)), np.array([-1]), True)
+        scale = op.power(op.sqrt(mean + constant(layout.epsilon)), constant(-1))
+        return constant(weights[f"{name}.weight"]) * (x * scale)
+
+    def rotated(x: ov.Node) -> ov.Node:
+        first, second = op.split(x, np.array(3), 2).outputs()
+        return x * cos + op.concat([second, first], 3) * sin
+
+    x = tokens
+    left: list[Any] = []
+    for index in range(layout.layers):
+        at = f"{TEXT}.layers.{index}"
+        projections = (f"{at}.self_attn.{part}_proj" for part in "qkv")
+        query, key, value = (
+            op.reshape(part, [0, 0, -1, size], True)
+            for part in layers.linear(normed(x, f"{at}.input_layernorm"), *projections)
+        )
+        query, key = rotated(query), rotated(key)
+        left += [op.convert(key, memory), op.convert(value, memory)]
+        key, value = (
+            op.transpose(op.concat([op.convert(old, "f32"), new], 1), [2, 0, 1, 3])
+            for old, new in zip(past[2 * index :], (key, value), strict=False)
+        )
+        query = op.reshape(query, [-1, groups, heads // groups, size], False)
+        scores = op.matmul(op.transpose(query, [1, 2, 0, 3]), key, False, True)
+        attention = op.softmax(scores * constant(size**-0.5) + mask, 3)
+        mixed = op.transpose(op.matmul(attention, value, False, False), [2, 0, 1, 3])
+        mixed = op.reshape(mixed, [1, -1, heads * size], False)
+        x = x + layers.linear(mixed, f"{at}.self_attn.o_proj")[0]
+        gate, up = layers.linear(
+            normed(x, f"{at}.post_attention_layernorm"), f"{at}.mlp.gate_proj", f"{at}.mlp.up_proj"
+        )
+        x = x + layers.linear(op.swish(gate) * up, f"{at}.mlp.down_proj")[0]
+    return ov.Model([normed(x, f"{TEXT}.norm"), *left], [tokens, cos, sin, mask, *past])
+
+
+def head_graph(layers: Layers) -> ov.Model:
+    """Last hidden states to logits."""
+    name = "lm_head.weight" if "lm_head.weight" in layers.weights else EMBEDDINGS
+    hidden = op.parameter([1, -1, layers.weights.stored(name).shape[1]], np.float32)
+    return ov.Model([layers.exact(hidden, name.removesuffix(".weight"))], [hidden])

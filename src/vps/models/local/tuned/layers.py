@@ -1,0 +1,66 @@
+"""Linear layers of a graph, in floating point or in int8."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import openvino as ov
+import openvino.opset15 as op
+from numpy.typing import ArrayLike
+
+from vps.models.local.tuned.weights import Floats, Weights
+
+
+def _grid(name: str, low: Floats, high: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    if name.endswith("fc2"):
+        high = np.maximum(high, np.median(high))
+        step = high**0.75 / reach**0.25
+        step *= ((high + 0.17) / step).max() * 2 / 254
+        return step, (128 - np.ceil(0.17 / step)) * step
+    half = np.maximum((high - low) / 2, 1e-5)
+    step = np.sqrt(half / reach)
+    return step * (half / step).max() * 1.1 / 127, (high + low) / 2
+
+
+def constant(value: ArrayLike) -> ov.Node:
+    return op.constant(np.asarray(value, np.float32))
+
+
+class Layers:
+    """Builds in int8 the layers whose input has an entry in `ranges`: each channel's low and high."""
+
+    def __init__(self, weights: Weights, ranges: Mapping[str, Floats] | None = None) -> None:
+        self.weights = weights
+        self.ranges = ranges or {}
+        self.inputs: dict[str, ov.Node] = {}  # where to measure ranges
+
+    def exact(self, x: ov.Node, name: str) -> ov.Node:
+        stored = self.weights.stored(f"{name}.weight")
+        stored = stored.reshape(len(stored), -1)
+        kind = ov.Type.bf16 if stored.dtype == np.uint16 else ov.Type(stored.dtype)
+        copy = stored.copy()
+        weight = op.convert(op.constant(ov.Tensor(copy, copy.shape, kind), False), "f32")
+        x = op.matmul(x, weight, False, True)
+        return x + constant(self.weights[f"{name}.bias"]) if f"{name}.bias" in self.weights else x
+
+    def linear(self, x: ov.Node, *names: str) -> list[ov.Node]:
+        """The named layers, each applied to `x`."""
+        self.inputs[names[0]] = x
+        if names[0] not in self.ranges:
+            return [self.exact(x, name) for name in names]
+        low, high, mean = self.ranges[names[0]]
+        matrices = [self.weights[f"{name}.weight"] for name in names]
+        reach = np.sqrt(np.square(np.concatenate(matrices)).mean(0)) + 1e-8
+        step, centre = _grid(names[0], low, high, reach)
+        x = x * constant(1 / step) + constant(128 - centre / step)
+        x = op.fake_quantize(x, *map(constant, (0, 255, 0, 255)), 256)
+        outputs = []
+        for name, matrix in zip(names, matrices, strict=True):
+            scaled = matrix * step
+            scale = np.maximum(np.abs(scaled).max(1, keepdims=True), 1e-12) / 127
+            whole = np.rint(scaled / scale).astype(np.int8)
+            bias = matrix @ mean - whole @ (128 + (mean - centre) / step) * scale[:, 0]
+            if f"{name}.bias" in self.weights:
+                bias += self.weights[f"{name}.bias"]
+            weight = op.convert(op.constant(whole), "f32") * constant(scale)
+            outputs.append(op.matmul(x, weight, False, True) + constant(bias[None, None]))
+        return outputs

@@ -1,0 +1,38 @@
+"""A view's pixels to the features that stand in the prompt for it."""
+
+from typing import Any
+
+import numpy as np
+import openvino as ov
+from PIL import Image
+
+from vps.models.local.engine import Pixels
+from vps.models.local.tuned.graphs import POSITIONS
+from vps.models.local.tuned.layout import Layout
+from vps.models.local.tuned.weights import Floats, Weights
+
+
+class Tower:
+    def __init__(self, vision: ov.CompiledModel, layout: Layout, weights: Weights) -> None:
+        self._request = vision.create_infer_request()
+        self._layout = layout
+        full = layout.tile // layout.patch
+        self._table = weights[POSITIONS].reshape(full, full, -1)
+        self._positions: dict[int, Floats] = {}
+
+    def inputs(self, tile: Pixels) -> list[Any]:
+        count = len(tile) // self._layout.patch
+        if count not in self._positions:
+            self._positions[count] = self._layout.in_token_order(self._resampled(count))
+        return [self._layout.patches(tile), self._positions[count]]
+
+    def encode(self, tile: Pixels) -> Floats:
+        features: Floats = self._request.infer(self.inputs(tile))[0][0]
+        return features
+
+    def _resampled(self, count: int) -> Floats:
+        """Position embeddings for a square of `count` patches a side."""
+        identity = Image.fromarray(np.eye(len(self._table), dtype=np.float32))
+        mix = np.asarray(identity.resize((len(self._table), count), Image.Resampling.BICUBIC))
+        resampled: Floats = mix @ np.tensordot(mix, self._table, 1)
+        return resampled
