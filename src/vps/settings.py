@@ -1,6 +1,7 @@
 """Every setting, and how flags, the environment and a TOML file combine into them."""
 
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_serializer,
 )
 
 from vps.errors import InputError
@@ -62,9 +64,13 @@ class ModelSettings(Section):
     device: str | None = None
     precision: Literal["float32", "bfloat16", "float16", "int8"] | None = None
 
+    @field_serializer("name", when_used="json-unless-none")
+    def _without_credentials(self, name: str) -> str:
+        return re.sub(r"(?<=://)[^/]*@|\?.*", "", name)
 
-# What a role takes from the main model when it names no model of its own.
-_INHERITED = set(ModelSettings.model_fields) - {
+
+# These go with a model, and the rest with a role.
+_OF_THE_MODEL = set(ModelSettings.model_fields) - {
     "temperature",
     "top_p",
     "max_tokens",
@@ -109,7 +115,7 @@ class Settings(Section):
         own: ModelSettings = getattr(self, role)
         inherited: dict[str, Any] = {"concurrency": self.concurrency}
         if own.name in (None, self.model.name):
-            inherited |= self.model.model_dump(include=_INHERITED, exclude_defaults=True)
+            inherited |= self.model.model_dump(include=_OF_THE_MODEL, exclude_defaults=True)
         chosen = own.model_dump(exclude_defaults=True)
         if role == "reader" and own.thinking is None:
             chosen["thinking"] = False  # a thinking reader can spend its budget and say nothing
@@ -138,6 +144,9 @@ def load_settings(
 
 def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(under)
+    if under.get("name") and over.get("name") not in (None, under["name"]):
+        # Another model: the key, prices and quirks written for the first are not its own.
+        merged = {key: value for key, value in under.items() if key not in _OF_THE_MODEL}
     for key, value in over.items():
         if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
             merged[key] = _merge(merged[key], value)

@@ -26,6 +26,10 @@ class Model(ABC):
     async def prepare(self) -> None:  # noqa: B027
         """Load or look up the model, and settle the attributes above. Cheap when repeated."""
 
+    async def check_scoring(self) -> bool:
+        """Whether `score` works. Finding out may cost one tiny request."""
+        return self.can_score
+
     @abstractmethod
     async def generate(self, request: Request) -> Reply: ...
 

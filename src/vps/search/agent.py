@@ -56,7 +56,9 @@ class Agent:
         if strategy in ("grid", "guided"):
             await self.reader.prepare()
             prefers_scores = strategy == "guided" or not self.reader.family.writes_json
-            reading = reading or ("score" if prefers_scores and self.reader.can_score else "json")
+            if reading is None:
+                scores = prefers_scores and await self.reader.check_scoring()
+                reading = "score" if scores else "json"
         elif self.settings.thorough:
             raise InputError(f"A thorough search needs readers, which {strategy} does not use.")
         if self._tools and strategy not in ("grid", "zoom"):
