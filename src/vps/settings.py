@@ -113,13 +113,13 @@ class Settings(Section):
     def role(self, role: Literal["model", "reader", "judge"]) -> ModelSettings:
         """A role's settings, with what it inherits from the main model and the top level."""
         own: ModelSettings = getattr(self, role)
-        inherited: dict[str, Any] = {"concurrency": self.concurrency}
+        values: dict[str, Any] = {"concurrency": self.concurrency}
+        if role == "reader":
+            values["thinking"] = False  # a thinking reader can spend its budget and say nothing
         if own.name in (None, self.model.name):
-            inherited |= self.model.model_dump(include=_OF_THE_MODEL, exclude_defaults=True)
-        chosen = own.model_dump(exclude_defaults=True)
-        if role == "reader" and own.thinking is None:
-            chosen["thinking"] = False  # a thinking reader can spend its budget and say nothing
-        return ModelSettings(**inherited | chosen)
+            values |= {k: v for k, v in self.model if k in _OF_THE_MODEL and v is not None}
+        values |= {k: v for k, v in own if k in own.model_fields_set and v is not None}
+        return ModelSettings(**values)
 
 
 def load_settings(

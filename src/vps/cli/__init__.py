@@ -16,7 +16,18 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name in ("ask", "demo", "evaluate", "compare", "data", "doctor"):
+for name in (
+    "ask",
+    "find",
+    "demo",
+    "evaluate",
+    "compare",
+    "data",
+    "doctor",
+    "serve",
+    "mcp",
+    "view",
+):
     if find_spec(f"vps.cli.{name}"):
         app.add_typer(import_module(f"vps.cli.{name}").app)
 

@@ -1,0 +1,1 @@
+"""The OpenAI-compatible server, the MCP server and the pages."""
