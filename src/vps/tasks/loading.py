@@ -68,6 +68,16 @@ def load_tasks(source: str | Path, *, seed: int = 0) -> TaskSet:
 def folder_tasks(folder: str | Path, question: str) -> TaskSet:
     """One question for every image in `folder` and below it. An id is the image's path there."""
     folder = Path(folder).expanduser().absolute()
+    names = images_in(folder)
+
+    def read() -> Iterator[Task]:
+        return (Task(id=name, image=folder / name, question=question, group=name) for name in names)
+
+    return TaskSet("images", None, len(names), len(names), read)
+
+
+def images_in(folder: Path) -> list[str]:
+    """The images in `folder` and below it that are not hidden, as sorted relative paths."""
     names = sorted(
         name.as_posix()
         for name in (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
@@ -75,11 +85,7 @@ def folder_tasks(folder: str | Path, question: str) -> TaskSet:
     )
     if not names:
         raise InputError(f"{folder} is not a folder with images in it.")
-
-    def read() -> Iterator[Task]:
-        return (Task(id=name, image=folder / name, question=question, group=name) for name in names)
-
-    return TaskSet("images", None, len(names), len(names), read)
+    return names
 
 
 def _is_vstar_without_table(folder: Path) -> bool:
