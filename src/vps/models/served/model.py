@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from vps.background import shared
-from vps.errors import InputError, ModelFailure, Outage
+from vps.errors import InputError, ModelFailure
 from vps.images import View
 from vps.models.chat import Chat, to_chat
 from vps.models.families import Family, family_of
@@ -21,24 +21,21 @@ from vps.models.messages import Message, Reply, Request
 from vps.models.model import Model
 from vps.models.served import wire
 from vps.models.served.address import Address
-from vps.models.served.explain import explain, some_of
+from vps.models.served.explain import explain
 from vps.models.served.faults import Fault, Kind
+from vps.models.served.listing import Listed, look_up
 from vps.models.served.pace import Pace
 from vps.models.served.providers import OLLAMA
-from vps.models.served.replies import Completion, Listed, Listing, score_starts
+from vps.models.served.quirks import BUDGET_FIELDS, TOOLS_AS_TEXT, quirk_behind, remark_on
+from vps.models.served.replies import Completion, score_starts
 from vps.models.served.server import Exchange, Terms, server_at
 from vps.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
 _TIMEOUT = 600  # seconds
-_LISTING_TIMEOUT = 15
 _SHORT_REPLY = 1024  # tokens
 _ROOM_TO_THINK = 8192
-_REMARKS = {
-    wire.TOOLS_AS_TEXT: "%s refuses tool calls, so its tools are described in the prompt.",
-    wire.TOOLS_WITHOUT_REASONING: "%s takes tools only without reasoning, so reasoning is off.",
-}
 
 
 class ServedModel(Model):
@@ -66,6 +63,11 @@ class ServedModel(Model):
         aliases = f"{listed.id} {listed.root}" if listed else ""
         self.family = family_of(f"{address.model} {aliases}")
         self._may_drop_images = bool(listed and listed.on_transformers_serve)
+
+    @property
+    def calls_natively(self) -> bool:
+        """Whether tools go in the request's own field, by all that is known so far."""
+        return self._calls_natively(self._quirks)
 
     async def prepare(self) -> None:
         await shared(self._prepare_once())
@@ -103,44 +105,8 @@ class ServedModel(Model):
 
     async def _look_up(self) -> None:
         await asyncio.to_thread(import_module, "vps.models.served.connection")
-        address = self._address
-        if address.model and not address.provider.self_hosted:
-            return
-        listing = await self._list_models()
-        self._offered = [listed.id for listed in listing]
-        if not address.model:
-            if len(listing) != 1:
-                has = (
-                    f"has several models ({some_of(self._offered)})"
-                    if listing
-                    else "lists no model"
-                )
-                raise Outage(f"{address.name} {has}; name one, as NAME@{address.name}.")
-            address = replace(address, model=listing[0].id, name=f"{listing[0].id}@{address.name}")
-        if any(listed.on_ollama for listed in listing):
-            address = replace(address, provider=OLLAMA)
-        named = [listed for listed in listing if listed.id == address.model]
-        if not named and len(listing) == 1 and listing[0].owned_by == "llamacpp":
-            named = listing  # it answers to any name
-        self._settle(address, named[0] if named else None)
-
-    async def _list_models(self) -> list[Listed]:
-        access = self._address.access
-        server = server_at(access.url)
-
-        async def make_ready() -> Exchange:
-            return partial(server.connection(access).exchange, "/models", None)
-
-        timeout = self.settings.timeout or _LISTING_TIMEOUT
-        terms = Terms("", self.concurrency, min(1, self.settings.retries), timeout)
-        try:
-            return Listing.model_validate_json(await server.send(make_ready, terms)).data
-        except ValidationError:
-            return []
-        except Fault as fault:
-            if fault.kind is Kind.UNREACHABLE or not self._address.model:
-                raise explain(fault, self._address, ()) from None
-            return []  # some servers that chat well keep no list
+        address, listed, self._offered = await look_up(self._address, self.settings)
+        self._settle(address, listed)
 
     async def _generate(self, request: Request) -> Reply:
         if request.max_tokens:
@@ -149,7 +115,8 @@ class ServedModel(Model):
         self._thinking_field = completion.thinking_field or self._thinking_field
         reply = completion.reply_to(request)
         if reply.truncated and not (reply.message.parts or reply.message.calls):
-            self._room_to_think = _ROOM_TO_THINK  # some models think whatever they are told
+            # Some models think whatever they are told.
+            self._room_to_think = min(_ROOM_TO_THINK, (self.context or 2**20) // 8)
         if (
             request.messages[-1].role == "assistant"
         ):  # some servers repeat the start they were given
@@ -169,7 +136,7 @@ class ServedModel(Model):
                 request,
                 self.settings,
                 self._address.provider,
-                quirks.union(wire.BUDGET_FIELDS) if unbounded else quirks,
+                quirks.union(BUDGET_FIELDS) if unbounded else quirks,
                 tools=chat.tools,
                 scoring=scoring,
             )
@@ -178,24 +145,26 @@ class ServedModel(Model):
                 break
             except Fault as fault:
                 self._learn_limits(fault)
-                if fault.kind is Kind.OVERFLOW and _budget(fields) > (fault.limit or 2**30) / 4:
-                    if not unbounded:  # the reply's budget counts too, and may be all that is amiss
-                        unbounded = True
-                        continue
+                generous = wire.budget_in(fields) > (fault.limit or 16_384) / 4
+                if fault.kind is Kind.OVERFLOW and generous:
+                    unbounded = True  # the reply's budget counts too, and may be all that is amiss
+                    continue
                 refused = fault.kind is Kind.REFUSED
-                quirk = wire.quirk_behind(fault.words, fields, request) if refused else None
-                insists = quirk == wire.TOOLS_AS_TEXT and self.settings.tool_calls == "native"
+                quirk = quirk_behind(fault.words, fields, request) if refused else None
+                insists = quirk == TOOLS_AS_TEXT and self.settings.tool_calls == "native"
                 if quirk is None or quirk in quirks or insists:
                     raise explain(fault, self._address, self._offered, len(chat.views)) from None
                 quirks.add(quirk)
-        self._keep(quirks)  # only now is it known that they were the cause
+        for quirk in sorted(quirks - self._quirks):  # only now are they known to be the cause
+            self._quirks.add(quirk)
+            remark_on(quirk, self.name, self.settings)
         await self._check_count(request, chat, completion.spent.input_tokens)
         return completion
 
     def _calls_natively(self, quirks: set[str]) -> bool:
         if self.settings.tool_calls:
             return self.settings.tool_calls == "native"
-        return self.family.calls_tools and wire.TOOLS_AS_TEXT not in quirks
+        return self.family.calls_tools and TOOLS_AS_TEXT not in quirks
 
     async def _send(
         self,
@@ -220,8 +189,8 @@ class ServedModel(Model):
             content = to_json(fields | {"messages": messages})
             return partial(server.connection(access).exchange, "/chat/completions", content)
 
-        brief = request.schema is not None or 0 < _budget(fields) <= _SHORT_REPLY
-        may_ponder = request.tools or self.settings.thinking or self._room_to_think
+        brief = request.schema is not None or 0 < wire.budget_in(fields) <= _SHORT_REPLY
+        may_ponder = request.tools or self.settings.thinking
         pace = self._paces[scoring] if scoring or (brief and not may_ponder) else None
         timeout = self.settings.timeout or _TIMEOUT
         terms = Terms(request.owner, self.concurrency, self.settings.retries, timeout, pace)
@@ -236,20 +205,6 @@ class ServedModel(Model):
             self.context, self.context_assumed = fault.limit, False
         if fault.limit and fault.kind is Kind.TOO_MANY_IMAGES:
             self._most_images = fault.limit
-
-    def _keep(self, quirks: set[str]) -> None:
-        for quirk in sorted(quirks - self._quirks):
-            if quirk in _REMARKS:
-                log.warning(_REMARKS[quirk], self.name)
-            else:
-                chosen = (
-                    quirk in self.settings.extra or getattr(self.settings, quirk, None) is not None
-                )
-                level = (
-                    logging.WARNING if chosen and quirk not in wire.BUDGET_FIELDS else logging.DEBUG
-                )
-                log.log(level, "%s refuses %s, so that is left out.", self.name, quirk)
-        self._quirks |= quirks
 
     async def _check_count(self, request: Request, chat: Chat, counted: int) -> None:
         """Some servers drop images or old messages unasked, and only their count shows it."""
@@ -270,11 +225,6 @@ class ServedModel(Model):
                 "part of each request; raise %s, and give the same number as the setting context.",
                 *(self.name, counted, expected, self._address.provider.more_context),
             )
-
-
-def _budget(fields: dict[str, object]) -> int:
-    given = (fields.get(name) for name in wire.BUDGET_FIELDS)
-    return next((budget for budget in given if isinstance(budget, int)), 0)
 
 
 def _least_tokens(request: Request, family: Family) -> int:

@@ -1,4 +1,4 @@
-"""What servers send back: completions, and lists of models."""
+"""A chat completion, in the many shapes that servers give it."""
 
 import json
 import math
@@ -13,7 +13,9 @@ from vps.models.messages import Reply, Request, ToolCall, Usage
 _SIGNATURES = ("reasoning_details", "extra_content")  # of a message; they must be sent back
 
 
-class _Record(BaseModel):
+class Lenient(BaseModel):
+    """A record from a server, which may add fields, leave them out or make them null."""
+
     model_config = ConfigDict(extra="allow", coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
@@ -24,23 +26,23 @@ class _Record(BaseModel):
         return given
 
 
-class _Function(_Record):
+class _Function(Lenient):
     name: str = ""
     arguments: Any = ""
 
 
-class _Call(_Record):
+class _Call(Lenient):
     id: str = ""
     type: str = ""
     index: int = 0
     function: _Function = _Function()
 
 
-class _Part(_Record):
+class _Part(Lenient):
     text: str = ""
 
 
-class _Said(_Record):
+class _Said(Lenient):
     content: str | list[_Part] = ""
     refusal: str = ""
     reasoning: str = ""
@@ -48,29 +50,29 @@ class _Said(_Record):
     tool_calls: list[_Call] = []
 
 
-class _Token(_Record):
+class _Token(Lenient):
     token: str = ""
     logprob: float = -math.inf
     top_logprobs: list["_Token"] = []
 
 
-class _Logprobs(_Record):
+class _Logprobs(Lenient):
     content: list[_Token] = []
 
 
-class _Choice(_Record):
+class _Choice(Lenient):
     message: _Said = _Said()
     finish_reason: str = ""
     logprobs: _Logprobs = _Logprobs()
 
 
-class _Counts(_Record):
+class _Counts(Lenient):
     prompt_tokens: int = 0
     completion_tokens: int = 0
     total_tokens: int = 0
 
 
-class Completion(_Record):
+class Completion(Lenient):
     choices: list[_Choice] = []
     usage: _Counts = _Counts()
 
@@ -144,33 +146,3 @@ def _read_calls(calls: Sequence[_Call]) -> list[ToolCall]:
             extra=call.model_extra or {},
         )
     return list(read.values())
-
-
-class _Meta(_Record):
-    n_ctx: int = 0
-
-
-class Listed(_Record):
-    id: str
-    root: str = ""  # vLLM's: the weights behind an alias
-    owned_by: str = ""
-    status: Any = None
-    max_model_len: int = 0  # vLLM's and SGLang's
-    context_length: int = 0
-    meta: _Meta = _Meta()  # llama-server's
-
-    @property
-    def context(self) -> int | None:
-        return self.max_model_len or self.meta.n_ctx or self.context_length or None
-
-    @property
-    def on_ollama(self) -> bool:
-        return self.owned_by == "library"
-
-    @property
-    def on_transformers_serve(self) -> bool:
-        return isinstance(self.status, dict) and self.owned_by != "llamacpp"
-
-
-class Listing(_Record):
-    data: list[Listed] = []

@@ -10,15 +10,14 @@ import random
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from vps.models.served.address import Access
 from vps.models.served.faults import Fault, Kind
 from vps.models.served.gate import Gate
-from vps.models.served.pace import Pace
+from vps.models.served.pace import Pace, Watch
 
 if TYPE_CHECKING:
     from vps.models.served.connection import Connection
@@ -84,11 +83,11 @@ class Server:
                 self._resize()
 
     async def _persist(self, exchange: Exchange, terms: Terms) -> str:
-        failures = excused = stalls = 0
-        answered, finished = self._answered, terms.pace.finished if terms.pace else 0
+        watch, failures, excused = Watch(terms.pace, terms.timeout), 0, 0
         while True:
+            answered = self._answered
             try:
-                return await self._attempt(exchange, terms, finished, stalls, failures)
+                return await self._attempt(partial(watch.over, exchange), terms, failures)
             except Fault as fault:
                 # Being turned away is no failure of this request while others get through.
                 moving = fault.kind is Kind.CROWDED or self._answered > answered
@@ -96,8 +95,7 @@ class Server:
                     excused += 1
                 else:
                     failures += 1
-                answered, stalls = self._answered, stalls + (fault.kind is Kind.STALLED)
-                spent = failures > terms.retries or stalls >= _MOST_STALLS
+                spent = failures > terms.retries or watch.stalls >= _MOST_STALLS
                 if fault.kind not in _WORTH_RETRYING or spent or (fault.wait or 0) > LONGEST_WAIT:
                     raise
                 log.debug("Trying %s again: %s", self._url, fault.words)
@@ -106,9 +104,7 @@ class Server:
                         _backoff(failures - 1) if fault.wait is None else fault.wait
                     )
 
-    async def _attempt(
-        self, exchange: Exchange, terms: Terms, finished: int, stalls: int, failures: int
-    ) -> str:
+    async def _attempt(self, exchange: Exchange, terms: Terms, failures: int) -> str:
         async with (
             self._lanes[terms.concurrency][1].turn(terms.owner),
             self._gate.turn(terms.owner),
@@ -118,7 +114,7 @@ class Server:
             self._sent += 1
             sent_at, number, company = time.monotonic(), self._sent, self._gate.inside > 1
             try:
-                reply = await _watched(exchange, terms, finished, stalls)
+                reply = await exchange()
             except Fault as fault:
                 if fault.kind is Kind.CROWDED and not company and self._sent == number:
                     fault.kind = Kind.OVERFLOW  # it had the whole context to itself
@@ -146,30 +142,6 @@ class Server:
         if time.monotonic() > max(self._slowed_at, self._resume_at) + _CALM:
             self._allowed = float("inf")
         self._gate.resize(int(min(self._allowed, max(+self._demand, default=1))))
-
-
-async def _watched(exchange: Exchange, terms: Terms, finished: int, stalls: int) -> str:
-    """One exchange, given up at the timeout or when its peers have long left it behind."""
-    loop, pace = asyncio.get_running_loop(), terms.pace
-    start = loop.time()
-
-    def check() -> None:
-        nonlocal watch
-        if pace and loop.time() - start > pace.patience(finished) * 2**stalls:
-            if not deadline.expired():
-                deadline.reschedule(loop.time())
-        elif pace:
-            watch = loop.call_later(0.5, check)
-
-    watch = loop.call_later(0.5, check)
-    try:
-        async with asyncio.timeout(terms.timeout) as deadline:
-            with pace.timing() if pace else nullcontext():
-                return await exchange()
-    except TimeoutError:
-        raise Fault(Kind.STALLED, f"no reply in {loop.time() - start:.3g} s") from None
-    finally:
-        watch.cancel()
 
 
 def _backoff(failures: int) -> float:

@@ -1,4 +1,4 @@
-"""The body of a request, and how it is changed for a server that refuses it."""
+"""The body of a request, as a server with certain quirks takes it."""
 
 import json
 import re
@@ -8,21 +8,9 @@ from typing import Any
 from vps.models.chat import Chat
 from vps.models.messages import Request
 from vps.models.served.providers import Provider
+from vps.models.served.quirks import BUDGET_FIELDS, REPLAYED_THINKING, TOOLS_WITHOUT_REASONING
 from vps.settings import ModelSettings
 
-# A quirk is the name of a field that the server refuses, or one of these.
-TOOLS_AS_TEXT = "tools"
-TOOLS_WITHOUT_REASONING = "tools with reasoning"
-REPLAYED_THINKING = "thinking in the history"
-
-BUDGET_FIELDS = ("max_tokens", "max_completion_tokens")
-_ESSENTIAL = {"model", "messages", "tools"}
-_OTHER_NAMES = {  # what errors call a field
-    "response_format": r"json.?schema|structured.output|grammar|guided|output_config|schema",
-    "reasoning_effort": r"thinking|reasoning",
-    "chat_template_kwargs": r"enable_thinking",
-}
-_ABOUT_TOOLS = r"\btools?\b|tool.(call|choice)|function.(call|declaration)|roles must alternate"
 _PLAIN_SCHEMA_WORDS = {"type", "enum", "description", "required", "$ref"}
 # From Qwen3.5's model card, by whether it thinks. With other values it tends to loop.
 _QWEN_SAMPLING = {
@@ -108,26 +96,10 @@ def write_messages(
     return messages
 
 
-def quirk_behind(words: str, fields: dict[str, Any], request: Request) -> str | None:
-    """What to change about a request that was refused in these words, if anything."""
-    about_tools = "tools" in fields and re.search(_ABOUT_TOOLS, words, re.I)
-    if about_tools and "reasoning_effort" in words and fields.get("reasoning_effort") != "none":
-        return TOOLS_WITHOUT_REASONING
-    thought = any(message.reasoning for message in request.messages)
-    if thought and re.search(r"reasoning_content|messages.{0,80}\breasoning\b", words):
-        return REPLAYED_THINKING
-    optional = [name for name in fields if name not in _ESSENTIAL]
-    places = {
-        name: found.start()
-        for name in optional
-        if (found := re.search(rf"(?<!\w){re.escape(name).replace('_', '_?')}(?!\w)", words, re.I))
-    }
-    if places:
-        return min(places, key=places.__getitem__)
-    if about_tools:
-        return TOOLS_AS_TEXT
-    described = (name for name, other in _OTHER_NAMES.items() if re.search(other, words, re.I))
-    return next((name for name in described if name in optional), None)
+def budget_in(fields: dict[str, Any]) -> int:
+    """The most tokens that the reply may have, or 0 for any number."""
+    given = (fields.get(name) for name in BUDGET_FIELDS)
+    return next((budget for budget in given if isinstance(budget, int)), 0)
 
 
 def _write_call(call: dict[str, Any]) -> dict[str, Any]:
