@@ -1,0 +1,50 @@
+"""How many searches run at once, and what becomes of one whose client leaves."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from starlette.requests import ClientDisconnect, Request
+
+from vps.serving.refusals import Refusal
+
+
+class Admission:
+    """A count of requests in progress. Use it from the server's own loop."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._inside = most, 0
+
+    @contextmanager
+    def slot(self) -> Iterator[None]:
+        """Refuses at once when the server is full, so that no queue can grow."""
+        if self._inside >= self._most:
+            advice = f"The server is busy with its limit of {self._most} requests; try again soon."
+            raise Refusal(429, advice, "rate_limit_exceeded", headers={"retry-after": "1"})
+        self._inside += 1
+        try:
+            yield
+        finally:
+            self._inside -= 1
+
+
+@asynccontextmanager
+async def while_connected(request: Request) -> AsyncIterator[None]:
+    """Cancels its block, and raises ClientDisconnect, if the client leaves. Read the body first."""
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        deadline.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as deadline:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if deadline.expired():
+            raise ClientDisconnect from None
+        raise
