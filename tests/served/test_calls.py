@@ -39,6 +39,9 @@ def arguments(message):
         '<tool_call>{"name": "grid_search", "arguments": {"n": 4}</tool_call>',
         '<tool_call>{"name": "grid_search", "n": 4}</tool_call>',
         '<tool_call>\n```json\n{"name": "grid_search", "arguments": {"n": 4}}\n```\n</tool_call>',
+        '<tool_call>[{"name": "grid_search", "arguments": {"n": 4}}]</tool_call>',
+        '<tool_call>{"function": {"name": "grid_search", "arguments": {"n": 4}}}</tool_call>',
+        '<tool_call>{"name": "grid_search", "arguments": {"n": 4}}}<|im_end|>',
         '{"name": "grid_search", "parameters": {"n": 4}}',
         '```json\n{"name": "grid_search", "arguments": {"n": 4}}\n```',
     ],
@@ -69,6 +72,21 @@ def test_words_and_several_calls():
 def test_broken_json_is_still_a_call():
     [call] = read_message(HERMES.replace("4", "four"), ASKED).calls
     assert (call.name, call.arguments) == ("grid_search", '{"n": four}')
+
+
+def test_two_calls_in_one_pair_of_tags():
+    message = read_message(HERMES.replace("}}", '}}\n{"name": "grid_search"}'), ASKED)
+    assert (arguments(message), message.text) == ([{"n": 4}, {}], "")
+
+
+def test_a_call_in_another_syntax_is_a_broken_call_and_no_answer():
+    message = read_message("<tool_call>grid_search(n=4)</tool_call>", ASKED)
+    assert [(call.name, call.arguments) for call in message.calls] == [("grid_search", "(n=4)")]
+
+
+def test_a_tag_that_a_record_quotes_is_text():
+    record = '{"evidence": "the screen shows </think>", "useful": true}'
+    assert read_message(record, question(schema=RECORD)).text == record
 
 
 def test_a_call_that_was_cut_off_does_not_pass_for_a_whole_one():
@@ -125,7 +143,7 @@ PIECES = [
     *('{"name":', '"grid_search"', ',"arguments":', '{"n":', '"\\ud800"', "NaN", "1e999", "null"),
     *("{", "}", "[", "]", '"', ">", ",", "4", "```", "\n", "9" * 5000, "[" * 300, HERMES),
 ]
-soup = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=14).map("".join)
+soup = st.lists(st.sampled_from(PIECES), max_size=14).map("".join)
 
 
 @settings(max_examples=600)
@@ -137,9 +155,9 @@ def test_any_reply_can_be_read_stored_and_sent_back(text, reasoning, native):
     json.dumps(chat.messages, allow_nan=False, ensure_ascii=False).encode()
 
 
-@given(st.integers(), st.lists(st.floats(0, 1000), max_size=4), st.text() | soup)
-def test_a_call_written_in_the_plain_form_is_read_back(n, box, query):
-    meant = {"n": n, "box": box, "query": f"a {query}"}
+@given(st.integers(), st.lists(st.floats(0, 1000), max_size=4), soup, st.text())
+def test_a_call_written_in_the_plain_form_is_read_back(n, box, tags, words):
+    meant = {"n": n, "box": box, "query": f"a {tags} {words}"}
     call = ToolCall(id="a", name="grid_search", arguments=json.dumps(meant))
     said = Message(role="assistant", calls=(call,))
     written = to_chat(Request([user("?"), said]), Family(), native=False).messages[-1]

@@ -12,7 +12,11 @@ from pydantic_core import from_json
 from vps.models.messages import Message, Request, ToolCall, ToolSpec
 
 # A call opens with a tag and the start of a body, so a mere mention of the tag stays text.
-_OPENING = re.compile(r"<tool_call>\s*(?:```\w*\s*)?(?=\{|<function=)|(?=<function=[\w.\"'-]+>)")
+_OPENING = re.compile(
+    r"<tool_call>\s*+(?:```\w*+\s*+)?(?:\[\s*+)?(?=\{|<function=|\w++\()"
+    r"|(?=<function=[\w.\"'-]++>)"
+)
+_NEXT_OBJECT = re.compile(r"[\s,]*+(?=\{)")
 _FUNCTION = re.compile(r"<function=([^<>]*)>?")
 _PARAMETER = re.compile(r"<parameter=([^<>]*)>")
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']*)""")
@@ -64,7 +68,9 @@ def read_message(
 def split_thinking(text: str, thinking_open: bool = False) -> tuple[str, str]:
     """The thinking and the rest. Either tag may be missing: one is in the prompt, one cut off."""
     thinking, closing, rest = text.partition("</think>")
-    if closing or thinking_open or text.lstrip().startswith("<think>"):
+    # With no opening tag, a closing one inside JSON is something that the model quotes.
+    quoted = "{" in thinking and _object_end(text, thinking.index("{")) > len(thinking)
+    if thinking_open or text.lstrip().startswith("<think>") or (closing and not quoted):
         return thinking.strip().removeprefix("<think>").strip(), rest.strip()
     return "", text
 
@@ -91,25 +97,39 @@ def _write_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _object_end(text: str, start: int) -> int:
+    """Where the JSON object at `start` ends, or `start` if there is none."""
+    with suppress(ValueError, RecursionError):
+        if text.startswith("{", start):
+            return json.JSONDecoder().raw_decode(text, start)[1]
+    return start
+
+
 def _tagged_calls(text: str) -> Iterator[_Found]:
     opening = _OPENING.search(text)
     while opening:
-        following = _OPENING.search(text, opening.end() + 1)
-        stretch = text[opening.end() : following.start() if following else None]
-        body, closing, _ = stretch.partition("</tool_call>")
-        if function := _FUNCTION.match(body):
+        start = opening.end()
+        whole = _object_end(text, start)  # the tags in its strings are text
+        another = _NEXT_OBJECT.match(text, whole) if whole > start else None
+        following = another or _OPENING.search(text, max(whole, start + 1))
+        rest = text[whole : following.start() if following else None]
+        body, closing, _ = rest.partition("</tool_call>")
+        end, closed = whole + len(body + closing), bool(closing or another)
+        if whole > start:
+            name, arguments = _read_hermes(text[start:whole])
+        elif function := _FUNCTION.match(body):
             inner, ended, _ = body.partition("</function>")
-            closed, length = (
-                bool(closing or ended),
-                len(body + closing if closing else inner + ended),
-            )
+            if ended and not closing:
+                end, closed = start + len(inner + ended), True
             listed = inner[function.end() :].strip()
             # Half a list of parameters would pass for a whole one, so it stays as it was written.
             name, arguments = function[1].strip("\"' "), _read_xml(listed) if closed else listed
-        else:
-            closed, length = bool(closing), len(body + closing)
+        elif body.startswith("{"):
             name, arguments = _read_hermes(body.rstrip("` \n"))
-        yield _Found(opening.start(), opening.end() + length, name, arguments, closed)
+        else:
+            name, bracket, listed = body.strip().partition("(")
+            arguments = bracket + listed
+        yield _Found(opening.start(), end, name, arguments, closed)
         opening = following
 
 
@@ -124,8 +144,10 @@ def _read_xml(listed: str) -> str:
 
 def _read_hermes(body: str) -> tuple[str, str]:
     if (call := read_object(body)) is not None:
+        if isinstance(call.get("function"), dict):
+            call = call["function"]
         name = call.pop("name", "")
-        arguments = call.get("arguments", call.get("parameters", call))
+        arguments = call.get("arguments", call.get("parameters", call)) or {}
         return str(name), arguments if isinstance(arguments, str) else _write_json(arguments)
     named, start = _NAME.search(body), _ARGUMENTS.search(body)
     written = body[start.end() :] if start else body
