@@ -1,0 +1,111 @@
+"""What the commands that fill a run folder share: flags, the progress bar and the last word."""
+
+import re
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from vps.cli.console import out, plain, remarks
+from vps.errors import InputError
+
+if TYPE_CHECKING:
+    from vps.evaluation import Progress, Summary
+
+SECONDS_BETWEEN_LINES = 30  # of progress, where there is no terminal to draw a bar on
+
+OutFlag = Annotated[Path, Option("--out", help="The run's folder. The same command resumes it.")]
+LimitFlag = Annotated[int | None, Option("--limit", min=1, help="Only the first N tasks.")]
+ReplicatesFlag = Annotated[int, Option("--replicates", min=1, help="Episodes for each task.")]
+SeedFlag = Annotated[
+    int | None, Option("--seed", help="Sample replicate 1 with this seed, 2 with the next, …")
+]
+ShuffleSeedFlag = Annotated[
+    int, Option("--shuffle-seed", help="Orders options where a benchmark puts the right one first.")
+]
+ShardFlag = Annotated[
+    str | None, Option("--shard", metavar="I/N", help="Run one of N parts; see vps merge.")
+]
+CircularFlag = Annotated[
+    bool, Option("--circular", help="Ask with every rotation of the options (CircularEval).")
+]
+JudgeFlag = Annotated[
+    str | None, Option("--judge", help="A model that scores every answer, in place of the rules.")
+]
+ExcludeFlag = Annotated[
+    Path | None, Option("--exclude", help="A file of ids or image names to leave out, one a line.")
+]
+
+
+def excluded(path: Path | None) -> list[str]:
+    from vps.evaluation.rows import read_names
+
+    return read_names(path) if path else []
+
+
+def shard_of(text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(r"\s*([1-9]\d{0,8})\s*/\s*([1-9]\d{0,8})\s*", text)):
+        raise InputError(f"--shard takes i/n, from 1/4 to 4/4 for four parts, not {text!r}.")
+    return int(found[1]), int(found[2])
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[["Progress"], None]]:
+    from rich import progress as rich
+
+    bar = rich.Progress(
+        rich.BarColumn(20),
+        rich.TextColumn("{task.description}", markup=False),
+        console=remarks,
+        transient=True,
+        disable=not remarks.is_terminal,
+    )
+    line = bar.add_task("Preparing", total=None)
+    starts: dict[Path, tuple[float, int]] = {}
+    said = time.monotonic()
+
+    def show(progress: "Progress") -> None:
+        nonlocal said
+        now = time.monotonic()
+        started, before = starts.setdefault(progress.run, (now, progress.done))
+        parts = [f"{progress.done}/{progress.planned}"]
+        if progress.scored:
+            parts.append(f"{100 * progress.correct / progress.scored:.1f}% right")
+        parts.append(f"{progress.tokens:,} tokens")
+        if progress.done > before:
+            left = (now - started) / (progress.done - before) * (progress.planned - progress.done)
+            parts.append(f"{left // 3600:.0f}:{left // 60 % 60:02.0f}:{left // 1 % 60:02.0f} left")
+        text = ", ".join(parts)
+        bar.update(line, description=text, total=progress.planned, completed=progress.done)
+        if bar.disable and now - said >= SECONDS_BETWEEN_LINES:
+            said = now
+            remarks.print(text)
+
+    try:
+        with bar:
+            yield show
+    except KeyboardInterrupt:
+        remarks.print("Stopped. What had finished is saved, and the same command goes on from it.")
+        raise typer.Exit(130) from None
+
+
+def conclude(summary: "Summary", folder: Path, json: bool) -> None:
+    """Prints the figures, and exits with 1 or 2 unless the run is complete."""
+    from vps.evaluation.presenting import figure_tables, headline, shortfalls
+    from vps.evaluation.tables import as_text
+
+    if json:
+        print(summary.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        out.print(plain(as_text([*figure_tables(summary), headline(summary)])))
+    remarks.print(plain(f"Wrote {folder / 'report.html'} and {folder / 'results.csv'}."))
+    for text in shortfalls(summary):
+        remarks.print(plain(text))
+    if not summary.complete:
+        raise typer.Exit(2 if summary.bad_inputs and not summary.outages else 1)

@@ -1,0 +1,165 @@
+"""One job: open its picture, run the agent, and save what came of it."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from vps.errors import InputError
+from vps.evaluation.folder import RunFolder
+from vps.evaluation.judging import Judge
+from vps.evaluation.lines import Line, Setback
+from vps.evaluation.planning import Job
+from vps.evaluation.runner import Load, Runner
+from vps.images import open_picture
+from vps.search import Agent
+from vps.search.episode import Episode, Event, GridStarted, ModelCall, Step, Tile
+from vps.tasks import Score
+
+
+@dataclass
+class Progress:
+    """Counts include what earlier sittings of the run saved."""
+
+    run: Path
+    planned: int
+    done: int  # set-aside episodes too
+    scored: int
+    correct: int
+    tokens: int
+
+
+class Answering:
+    def __init__(
+        self,
+        agent: Agent,
+        folder: RunFolder,
+        seed: int | None,
+        scorer: Callable[[Line], Score | None],
+        judge: Judge | None,
+        progress: Progress,
+        on_progress: Callable[[Progress], None],
+    ) -> None:
+        self._agent, self._folder, self._seed = agent, folder, seed
+        self._scorer, self._judge = scorer, judge
+        self._progress, self._on_progress = progress, on_progress
+        self._last_reply = time.monotonic()
+        self.runner = Runner(_requests_to_keep(agent))
+
+    async def answer(self, job: Job, load: Load) -> bool | None:
+        """Whether the servers were up, or None if none was tried."""
+        task, settings = job.task, self._agent.settings
+        seed = None if self._seed is None else self._seed + job.replicate - 1
+        try:
+            picture = await open_picture(task.image, pages=settings.pages, dpi=settings.dpi)
+        except InputError as error:
+            self._set_aside(job, "input", str(error))
+            return None
+        with picture:
+            load.pixels = max(size.area for size in picture.source.pages.values())
+            self.runner.look_again()
+            path = await picture.save(self._folder.images.absolute())
+            try:
+                # Nothing else of the task goes to the agent.
+                episode = await self._agent.run(
+                    task.question,
+                    [picture],
+                    options=task.options,
+                    seed=seed,
+                    on_event=self._watcher(load),
+                )
+            except InputError as error:
+                self._set_aside(job, "input", str(error))
+                return False
+        load.requests, load.pixels = 1, 0
+        episode.sources = [picture.source.model_copy(update={"path": str(path)})]
+        self._progress.tokens += sum(usage.tokens for usage in episode.usage.values())
+        if reason := self._outage(episode):
+            self._set_aside(job, "outage", reason, episode)
+            return False
+        return await self._save(job, episode, path)
+
+    async def _save(self, job: Job, episode: Episode, image: Path) -> bool:
+        line = Line(
+            id=job.task.id,
+            replicate=job.replicate,
+            answer=episode.outcome.answer,
+            status=episode.outcome.status,
+            position=job.position,
+            ended=time.time(),
+            task=job.task.model_copy(update={"image": image}),
+            episode=episode,
+        )
+        score = line.score = self._scorer(line)
+        self._folder.episodes.append(line)  # before the judge, who may be slow or out
+        if self._judge:
+            score = await self._judge.judge(line)
+        self._count(score)
+        return not self._judge or score is not None
+
+    def _set_aside(
+        self,
+        job: Job,
+        cause: Literal["outage", "input"],
+        reason: str,
+        episode: Episode | None = None,
+    ) -> None:
+        self._folder.setbacks.append(
+            Setback(
+                id=job.task.id, replicate=job.replicate, cause=cause, reason=reason, episode=episode
+            )
+        )
+        self._count(None)
+
+    def _count(self, score: Score | None) -> None:
+        self._progress.done += 1
+        self._progress.scored += score is not None
+        self._progress.correct += bool(score and score.correct)
+        self._on_progress(replace(self._progress))
+
+    def _outage(self, episode: Episode) -> str | None:
+        """Why this episode says nothing about the model, if that is so.
+
+        One that lost a tile is set aside even if it ended well: keeping only the lucky ones
+        would bias the score.
+        """
+        if episode.outcome.stop == "outage":
+            return episode.outcome.reason
+        silence = time.monotonic() - self._last_reply
+        stalled = silence > episode.seconds / 2 and not self._agent.main.in_process
+        if episode.outcome.stop == "time_limit" and stalled:
+            return "The server stopped replying; if it is only slow, raise limits.seconds."
+        tiles = [tile for step in episode.steps for tile in step.tiles]
+        return next((tile.error for tile in tiles if tile.outage), None)
+
+    def _watcher(self, load: Load) -> Callable[[Event], None]:
+        """Keeps `load` at the number of requests that a search is waiting for."""
+        tiles = 0
+
+        def watch(event: Event) -> None:
+            nonlocal tiles
+            match event:
+                case GridStarted():
+                    tiles += len(event.views)
+                case Tile():
+                    tiles -= 1
+                case Step():
+                    tiles = 0
+                case ModelCall() if event.reply:
+                    self._last_reply = time.monotonic()
+            if not self._agent.main.in_process:
+                load.requests = max(1, tiles)
+                self.runner.look_again()
+
+        return watch
+
+
+def _requests_to_keep(agent: Agent) -> int:
+    if agent.main.in_process:
+        # These count questions. More would only share the same processor, and inflate latencies.
+        return max(2, agent.main.concurrency // 8)
+    uses_reader = agent.strategy in ("grid", "guided")
+    limit = max(agent.main.concurrency, agent.reader.concurrency if uses_reader else 0)
+    return math.ceil(limit * 1.5)  # a queue, so that a freed place is taken at once

@@ -1,0 +1,90 @@
+"""config.json: what a run is, and whether two runs are the same one."""
+
+import json
+import platform
+import re
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+
+# These change how much is run, how fast or at what price, but not what is asked.
+_LIMITS = re.compile(
+    r"^(version|versions|tasks|planned|plan\.(limit|replicates|exclude))\b"
+    r"|\b(limits|concurrency|timeout|retries|api_key_env|input_price|output_price)\b"
+    r"|^agent\.prompts\.judge$"  # it is in `judge` too, where it counts
+)
+_PACKAGES = ("visual-parallel-search", "openai", "pyvips", "torch", "transformers", "openvino")
+
+
+class Plan(BaseModel):
+    """Which episodes to run."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    replicates: PositiveInt = 1
+    limit: PositiveInt | None = None
+    seed: int | None = None  # replicate 1 samples with it, replicate 2 with the next, and so on
+    shuffle_seed: int = 0
+    shard: tuple[PositiveInt, PositiveInt] | None = None  # i of n
+    circular: bool = False
+    exclude: list[str] = []
+
+
+class TaskSource(BaseModel):
+    name: str
+    format: str
+    count: int
+    digest: str  # of the ids and questions within the limit, in order
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for package in _PACKAGES:
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:
+            continue
+    return versions
+
+
+class Config(BaseModel):
+    version: Literal[1] = 1
+    tasks: TaskSource
+    plan: Plan
+    planned: int  # episodes
+    scorer: str | None  # "rules" or the judge's name; None in a batch
+    judge: dict[str, Any] | None = None
+    agent: dict[str, Any]
+    versions: dict[str, str] = Field(default_factory=_versions)
+
+    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
+        """The settings in which the two differ, limits aside, by their dotted names."""
+        ours, theirs = (dict(_flat(config.model_dump(mode="json"))) for config in (self, other))
+        return {
+            key: (ours.get(key), theirs.get(key))
+            for key in ours | theirs
+            if ours.get(key) != theirs.get(key) and (".extra." in key or not _LIMITS.search(key))
+        }
+
+
+def explain(differences: dict[str, tuple[Any, Any]]) -> str:
+    """Such as `strategy is "grid" there and "zoom" here`."""
+    named = {re.sub(r"^(plan|agent)\.", "", k): v for k, v in differences.items()}
+    # Prompts follow from other settings, so those come first.
+    order = sorted(named, key=lambda key: ("prompt" in key, key.count(".")))
+    clauses = []
+    for key in order[:3]:
+        there, here = ("unset" if value is None else json.dumps(value) for value in named[key])
+        long = max(len(there), len(here)) > 100
+        clauses.append(f"{key} differs" if long else f"{key} is {there} there and {here} here")
+    return "; ".join(clauses) + (f"; and {len(order) - 3} more" if len(order) > 3 else "")
+
+
+def _flat(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flat(inner, f"{key}.{name}" if key else name)
+    else:
+        yield key, value

@@ -1,0 +1,176 @@
+"""`evaluate` and `batch`: run tasks into a folder, or go on with the run that it holds."""
+
+import logging
+from collections.abc import Callable
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from vps.background import wait
+from vps.errors import InputError
+from vps.evaluation import planning
+from vps.evaluation.answering import Answering, Progress
+from vps.evaluation.config import Config, Plan, TaskSource, explain
+from vps.evaluation.folder import RunFolder, write_json
+from vps.evaluation.judging import by_rules
+from vps.evaluation.lines import Line
+from vps.evaluation.reporting import report
+from vps.evaluation.scoring import judge_all, open_judge, write_scores
+from vps.evaluation.storage import locked
+from vps.evaluation.summary import Summary
+from vps.models import Model
+from vps.search import Agent
+from vps.settings import load_settings
+from vps.tasks import Score, TaskSet, folder_tasks, load_tasks
+
+log = logging.getLogger(__name__)
+
+OnProgress = Callable[[Progress], None]
+
+
+def evaluate(
+    tasks: str | Path,
+    out: str | Path,
+    *,
+    agent: Agent | None = None,
+    judge: str | Model | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Summary:
+    """Answers and scores `tasks`. `options` are fields of Plan, and settings such as `model`.
+
+    A run that an outage has stopped returns too: its summary is not `complete`.
+    """
+    plan, settings = split_options(options)
+    if isinstance(judge, str) and not agent:
+        settings["judge"] = judge
+    agent = _agent(agent, settings)
+    loaded = load_tasks(tasks, seed=plan.shuffle_seed)
+    return run(tasks, loaded, out, agent, plan, on_progress, judge=judge)
+
+
+def batch(
+    tasks: str | Path,
+    out: str | Path,
+    *,
+    question: str | None = None,
+    agent: Agent | None = None,
+    on_progress: OnProgress | None = None,
+    **options: Any,
+) -> Summary:
+    """Answers without scoring. With `question`, `tasks` is a folder of images."""
+    plan, settings = split_options(options)
+    agent = _agent(agent, settings)
+    if question is None:
+        loaded = load_tasks(tasks, seed=plan.shuffle_seed)
+    elif question.strip():
+        loaded = folder_tasks(tasks, question)
+    else:
+        raise InputError("The question is empty.")
+    return run(tasks, loaded, out, agent, plan, on_progress, scored=False)
+
+
+def split_options(options: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
+    """The plan, and what is left for `load_settings`."""
+    try:
+        plan = Plan(**{name: options[name] for name in options.keys() & Plan.model_fields})
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = first["msg"].replace("Input", "it", 1)
+        raise InputError(f"The option {first['loc'][0]} is wrong: {problem}.") from None
+    if plan.shard and plan.shard[0] > plan.shard[1]:
+        raise InputError(f"Shards are numbered from 1 to {plan.shard[1]}.")
+    return plan, {name: value for name, value in options.items() if name not in Plan.model_fields}
+
+
+def _agent(agent: Agent | None, settings: dict[str, Any]) -> Agent:
+    if agent and settings:
+        raise InputError(f"Give {next(iter(settings))} to the agent, which has its own settings.")
+    return agent or Agent(load_settings(**settings))
+
+
+def run(
+    source: str | Path,
+    tasks: TaskSet,
+    out: str | Path,
+    agent: Agent,
+    plan: Plan,
+    on_progress: OnProgress | None = None,
+    *,
+    judge: str | Model | None = None,
+    scored: bool = True,
+) -> Summary:
+    folder = RunFolder(out)
+    with locked(folder.path):
+        held = folder.held_config()
+        found = planning.survey(tasks, plan, folder, scored)
+        chosen = open_judge(judge, agent.settings, folder) if scored else None
+        wait(agent.prepare())
+        name = str(Path(source).resolve() if Path(source).exists() else source)
+        config = Config(
+            tasks=TaskSource(name=name, format=tasks.format, count=len(tasks), digest=found.digest),
+            plan=plan,
+            planned=len(found.finished) + found.pending,
+            scorer=chosen.model.name if chosen else "rules" if scored else None,
+            judge=chosen.describe() if chosen else None,
+            agent=agent.describe(),
+        )
+        if held and (found.finished or found.stale):  # a run that saved nothing binds nobody
+            _check_same_run(folder, held, config, found)
+
+        def scorer(line: Line) -> Score | None:
+            return chosen.known(line) if chosen else by_rules(line) if scored else None
+
+        folder.forget_figures()
+        write_json(folder.config, config)
+        folder.episodes.mend()
+        folder.episodes.path.touch()
+        planning.bring_up_to_date(folder, found, scorer)
+        # What met a setback goes last, or a few tasks that bring a server down could stop
+        # every sitting at the same place.
+        troubled = {(setback.id, setback.replicate) for setback in folder.setbacks} - found.finished
+        folder.setbacks.path.unlink(missing_ok=True)
+        jobs = chain(
+            planning.jobs(
+                tasks, plan, lambda key: key not in found.finished and key not in troubled
+            ),
+            planning.jobs(tasks, plan, troubled.__contains__) if troubled else [],
+        )
+        if found.finished:
+            log.info("%s has %d of %d episodes.", out, len(found.finished), config.planned)
+        progress = Progress(
+            folder.path,
+            config.planned,
+            len(found.finished),
+            found.scored,
+            found.correct,
+            found.tokens,
+        )
+        on_progress = on_progress or (lambda _: None)
+        answering = Answering(agent, folder, plan.seed, scorer, chosen, progress, on_progress)
+        if found.pending:
+            on_progress(progress)
+            wait(answering.runner.run(jobs, answering.answer))
+        if chosen:
+            if not wait(judge_all(chosen, folder.episodes)):
+                log.warning("The judge could not score every answer. %s", chosen.trouble)
+            write_scores(folder, scorer)
+        return report(folder)
+
+
+def _check_same_run(
+    folder: RunFolder, held: Config, config: Config, found: planning.Survey
+) -> None:
+    if differences := held.differences(config):
+        only_scoring = all(key.startswith(("scorer", "judge")) for key in differences)
+        fix = "vps score changes a run's scorer" if only_scoring else "use another folder"
+        raise InputError(f"{folder.path} holds another run: {explain(differences)}; {fix}.")
+    if found.stale and (not found.finished or held.tasks.name != config.tasks.name):
+        raise InputError(
+            f"{folder.path} holds a run of other tasks: {min(found.stale)!r}, from "
+            f"{held.tasks.name}, is not among these as it was asked; use another folder."
+        )
+    if held.agent["limits"] != config.agent["limits"]:
+        log.info("The saved episodes ran under other limits: %s.", held.agent["limits"])

@@ -1,0 +1,55 @@
+"""The run folder: which files it holds, and how each is read."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from vps.errors import InputError
+from vps.evaluation.config import Config
+from vps.evaluation.lines import Line, Setback, Verdict
+from vps.evaluation.storage import Journal, replacing, writing
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
+        self.images = self.path / "images"  # of tasks whose images have no path
+        self.episodes = Journal(self.path / "episodes.jsonl", Line)
+        self.setbacks = Journal(self.path / "setbacks.jsonl", Setback)
+        self.superseded = Journal(self.path / "superseded.jsonl", Line)
+        self.verdicts = Journal(self.path / "verdicts.jsonl", Verdict)
+        self.summary = self.path / "summary.json"
+        self.table = self.path / "results.csv"
+        self.report = self.path / "report.html"
+
+    def read_config(self) -> Config:
+        try:
+            return Config.model_validate_json(self.config.read_bytes())
+        except OSError:
+            raise InputError(f"{self.path} is not a run folder: it has no config.json.") from None
+        except ValidationError:
+            raise InputError(
+                f"{self.config} is not the config of a run of this version of vps; "
+                "use another folder."
+            ) from None
+
+    def held_config(self) -> Config | None:
+        """The config of the run that is here, or None where a new run would overwrite nothing."""
+        if self.config.exists():
+            return self.read_config()
+        for path in (self.episodes.path, self.summary, self.table, self.report):
+            if path.exists():
+                raise InputError(f"{path} exists but belongs to no run; use another folder.")
+        return None
+
+    def forget_figures(self) -> None:
+        """Call before the episodes change, so that old figures never pass for new ones."""
+        with writing(self.path):
+            for path in (self.summary, self.table, self.report):
+                path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, record: BaseModel) -> None:
+    with replacing(path) as file:
+        file.write(record.model_dump_json(indent=2) + "\n")

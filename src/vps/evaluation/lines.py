@@ -1,0 +1,63 @@
+"""What a run stores about each episode."""
+
+import hashlib
+import json
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+
+from vps.search.episode import Episode, Status
+from vps.tasks.task import Score, Task
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+class Line(BaseModel):
+    """A line of episodes.jsonl: enough to score, summarise and show an episode by itself."""
+
+    version: Literal[1] = 1
+    id: str
+    replicate: int  # from 1
+    answer: str | None
+    status: Status
+    score: Score | None = None
+    position: int  # of its task in the source
+    ended: float  # Unix time
+    task: Task  # its image is always a path
+    episode: Episode
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def correct(self) -> bool | None:
+        return self.score.correct if self.score else None
+
+    @property
+    def content(self) -> str:
+        return content_of(self.task, self.episode.sources[0].sha256)
+
+
+def content_of(task: Task, image_sha256: str) -> str:
+    """A digest of all that the model is shown. While it holds, an episode need not be run again."""
+    return digest(task.question, task.options, image_sha256)
+
+
+class Setback(BaseModel):
+    """An episode that was lost through no fault of the model's. The next run tries it again."""
+
+    version: Literal[1] = 1
+    id: str
+    replicate: int
+    cause: Literal["outage", "input"]
+    reason: str
+    episode: Episode | None = None  # as far as it got
+
+
+class Verdict(BaseModel):
+    """What a judge said, kept so that it is never asked the same thing twice."""
+
+    version: Literal[1] = 1
+    case: str  # a digest of the judge and of all that it was shown
+    correct: bool
+    said: str

@@ -1,0 +1,89 @@
+"""Join the shards of a run into one run folder."""
+
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from vps.errors import InputError
+from vps.evaluation.config import Config, explain
+from vps.evaluation.folder import RunFolder, write_json
+from vps.evaluation.lines import Line
+from vps.evaluation.reporting import report
+from vps.evaluation.storage import locked
+from vps.evaluation.summary import Summary
+
+
+def merge(shards: Sequence[str | Path], out: str | Path) -> Summary:
+    """The shards are left as they are. An unfinished result can be resumed like any run."""
+    folders, merged = [RunFolder(shard) for shard in shards], RunFolder(out)
+    configs = [folder.read_config() for folder in folders]
+    _check(folders, configs)
+    if merged.episodes.path.exists():
+        raise InputError(f"{out} already holds a run; merge into a new folder.")
+    with ExitStack() as locks:
+        for folder in [*folders, merged]:
+            locks.enter_context(locked(folder.path))
+        merged.held_config()
+        whole = {
+            "plan": configs[0].plan.model_copy(update={"shard": None}),
+            "planned": sum(config.planned for config in configs),
+        }
+        write_json(merged.config, configs[0].model_copy(update=whole))
+        if setbacks := [folder.setbacks for folder in folders if folder.setbacks.path.exists()]:
+            merged.setbacks.replace(setback for journal in setbacks for setback in journal)
+        if configs[0].judge:
+            merged.verdicts.replace(verdict for folder in folders for verdict in folder.verdicts)
+        merged.episodes.replace(_lines(folders, merged))
+        return report(merged)
+
+
+def _check(folders: Sequence[RunFolder], configs: Sequence[Config]) -> None:
+    first, numbers = configs[0], {}
+    for folder, config in zip(folders, configs, strict=True):
+        if not config.plan.shard or not first.plan.shard:
+            raise InputError(f"{folder.path} is no shard: it was run without --shard.")
+        number, count = config.plan.shard
+        differences = {
+            key: values
+            for key, values in first.differences(config).items()
+            # Each machine has its own address and device for the same model.
+            if not re.search(r"^plan\.shard$|\.device$", key)
+            and len({re.sub(r"(?<=.)@https?://.*", "", str(value)) for value in values}) > 1
+        }
+        for key, values in {
+            "the number of shards": (first.plan.shard[1], count),
+            "replicates": (first.plan.replicates, config.plan.replicates),
+            "the digest of the tasks": (first.tasks.digest, config.tasks.digest),
+        }.items():
+            if values[0] != values[1]:
+                differences[key] = values
+        if differences:
+            raise InputError(
+                f"{folders[0].path} (there) and {folder.path} (here) are not shards of one run: "
+                f"{explain(differences)}."
+            )
+        if number in numbers:
+            raise InputError(f"{numbers[number]} and {folder.path} are both shard {number}.")
+        numbers[number] = folder.path
+    if missing := [f"{n}/{count}" for n in range(1, count + 1) if n not in numbers]:
+        raise InputError(f"Shard {', '.join(missing[:10])} is missing; name every shard's folder.")
+
+
+def _lines(folders: Sequence[RunFolder], merged: RunFolder) -> Iterator[Line]:
+    seen = set()
+    for folder in folders:
+        for line in folder.episodes:
+            if (key := (line.id, line.replicate)) in seen:  # it changed shards with an edited file
+                continue
+            seen.add(key)
+            saved = folder.images / str(line.task.image).replace("\\", "/").rpartition("/")[2]
+            if saved.is_file():
+                line.task.image = (merged.images / saved.name).absolute()
+                if not line.task.image.exists():
+                    merged.images.mkdir(exist_ok=True)
+                    Path(shutil.copy(saved, merged.images / ".draft")).replace(line.task.image)
+                source = line.episode.sources[0]
+                line.episode.sources[0] = source.model_copy(update={"path": str(line.task.image)})
+            yield line

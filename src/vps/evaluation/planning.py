@@ -1,0 +1,144 @@
+"""Which episodes a run still needs, given its tasks and what its folder already holds."""
+
+import hashlib
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from vps.errors import InputError
+from vps.evaluation.config import Plan
+from vps.evaluation.folder import RunFolder
+from vps.evaluation.lines import Line, content_of, digest
+from vps.tasks import Score, Task, TaskSet, rotations
+
+log = logging.getLogger(__name__)
+
+Key = tuple[str, int]  # a task's id and a replicate
+
+
+class Job(NamedTuple):
+    task: Task
+    position: int
+    replicate: int
+
+    @property
+    def key(self) -> Key:
+        return self.task.id, self.replicate
+
+
+@dataclass
+class Survey:
+    digest: str = ""  # of the ids and questions within the limit
+    finished: set[Key] = field(default_factory=set)
+    pending: int = 0
+    correct: int = 0
+    scored: int = 0
+    tokens: int = 0
+    # By the id that the folder has them under:
+    stale: set[str] = field(default_factory=set)  # no task asks this any more
+    edited: dict[str, tuple[int, Task]] = field(default_factory=dict)  # asks the same, moved or not
+
+
+def jobs(tasks: TaskSet, plan: Plan, wanted: Callable[[Key], bool]) -> Iterator[Job]:
+    for position, task in _placed(tasks, plan):
+        if plan.limit and position >= plan.limit:
+            return
+        if _in_shard(position, plan):
+            own = (Job(task, position, number + 1) for number in range(plan.replicates))
+            yield from (job for job in own if wanted(job.key))
+
+
+def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Survey:
+    """Matches saved episodes to tasks by what the model is shown, whatever their id or place."""
+    found, whole = Survey(), hashlib.sha256()
+    held: defaultdict[str, dict[str, str]] = defaultdict(dict)  # content -> id -> the rest
+    replicates: defaultdict[str, set[int]] = defaultdict(set)
+    texts = set()
+    for line in folder.episodes:
+        held[line.content][line.id] = _rest(line.position, line.task)
+        replicates[line.id].add(line.replicate)
+        texts.add(digest(line.task.question, line.task.options))
+        found.scored += line.score is not None
+        found.correct += bool(line.correct)
+        found.tokens += sum(usage.tokens for usage in line.episode.usage.values())
+    found.stale = set(replicates)
+    sha256 = lru_cache(maxsize=8)(_sha256)  # an image's questions are mostly neighbours
+    for position, task in _placed(tasks, plan):
+        within = not plan.limit or position < plan.limit
+        if not within and not found.stale:
+            break
+        if within:
+            whole.update(digest(task.id, task.question, task.options).encode())
+        done: set[int] = set()
+        asked = digest(task.question, task.options) in texts
+        if asked and (same := held.get(content_of(task, sha256(task.image)))):
+            old = task.id if task.id in same else next(iter(same))
+            if same.pop(old) != _rest(position, task):
+                path = task.image if isinstance(task.image, Path) else b""
+                found.edited[old] = position, task.model_copy(update={"image": path})
+            found.stale.discard(old)
+            done = replicates[old]
+            found.finished.update((task.id, replicate) for replicate in done)
+        if scored and task.answer is None and (within or done):
+            raise InputError(
+                f"The task {task.id!r} has no answer; add it, or use vps batch, which needs none."
+            )
+        if within and _in_shard(position, plan):
+            found.pending += len(set(range(1, plan.replicates + 1)) - done)
+    found.digest = whole.hexdigest()[:24]
+    return found
+
+
+def bring_up_to_date(
+    folder: RunFolder, found: Survey, scorer: Callable[[Line], Score | None]
+) -> None:
+    """Gives saved episodes their tasks' new ids and answers, and moves the stale ones aside."""
+
+    def current() -> Iterator[Line]:
+        for line in folder.episodes:
+            if line.id in found.stale:
+                folder.superseded.append(line)
+                continue
+            if line.id in found.edited:
+                line.position, task = found.edited[line.id]
+                line.task = task.model_copy(update={"image": task.image or line.task.image})
+                line.id, line.score = task.id, scorer(line)
+            yield line
+
+    if found.stale or found.edited:
+        folder.episodes.replace(current())
+    if found.stale:
+        log.info(
+            "%d saved tasks have changed or gone; their episodes are now in %s.",
+            len(found.stale),
+            folder.superseded.path,
+        )
+
+
+def _placed(tasks: TaskSet, plan: Plan) -> Iterator[tuple[int, Task]]:
+    for position, task in enumerate(tasks):
+        for turned in rotations(task) if plan.circular else [task]:
+            yield position, turned
+
+
+def _in_shard(position: int, plan: Plan) -> bool:
+    index, count = plan.shard or (1, 1)
+    return position % count == index - 1
+
+
+def _rest(position: int, task: Task) -> str:
+    return digest(position, task.model_dump_json(exclude={"image"}))
+
+
+def _sha256(image: Path | bytes) -> str:
+    if isinstance(image, bytes):
+        return hashlib.sha256(image).hexdigest()
+    try:
+        with image.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {image}: {error.strerror}.") from None

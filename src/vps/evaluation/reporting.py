@@ -1,0 +1,139 @@
+"""Writes a run's figures, its table and its page, from one pass over its episodes."""
+
+import csv
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
+from pathlib import Path
+from typing import IO, Any
+
+from jinja2 import Environment, StrictUndefined
+
+from vps.evaluation.config import Config
+from vps.evaluation.folder import RunFolder, write_json
+from vps.evaluation.lines import Line, Setback
+from vps.evaluation.presenting import figure_tables, headline, shortfalls
+from vps.evaluation.storage import replacing, writing
+from vps.evaluation.summary import Summary, Tally
+from vps.search.answers import letter
+
+Cells = dict[str, Any]
+_COLUMNS = ["id", "replicate", "image", "question", "answer", "choice", "status", "reason"]
+_SCORED_COLUMNS = ["gold", "correct"]
+_MORE_COLUMNS = ["found", "page", "box", "note", "group", "category"]
+_COST_COLUMNS = ["tool_calls", "tokens", "seconds"]
+_LONGEST_CELL = 32_000  # what a spreadsheet holds
+
+
+def report(folder: RunFolder) -> Summary:
+    """Only the holder of the folder's lock may call this."""
+    config, tally, extras = folder.read_config(), Tally(), {}
+    setbacks = [setback.model_copy(update={"episode": None}) for setback in folder.setbacks]
+    with writing(folder.path), tempfile.TemporaryFile(dir=folder.path) as file:
+        spool = _Spool(file)
+        for line in folder.episodes:
+            tally.add(line)
+            extras.update(dict.fromkeys(line.task.extra))
+            spool.add((line.position, line.replicate), _cells(line))
+        for number, setback in enumerate(setbacks):
+            spool.add((-1, number), _setback_cells(setback))
+        excluded = set(config.plan.exclude)
+        summary = tally.summary(config.planned, config.scorer, excluded, setbacks)
+        write_json(folder.summary, summary)
+        columns = _COLUMNS + _SCORED_COLUMNS * bool(config.scorer) + _MORE_COLUMNS + _COST_COLUMNS
+        _write_table(folder.table, columns, list(extras), spool)
+        _write_page(folder, config, summary, spool)
+    return summary
+
+
+class _Spool:
+    """Rows on disk, read back in the order of their tasks, which is not the order they ended in."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._places: list[tuple[int, int, int]] = []
+
+    def add(self, order: tuple[int, int], cells: Cells) -> None:
+        self._places.append((*order, self._file.tell()))
+        self._file.write(json.dumps(cells).encode() + b"\n")
+
+    def __iter__(self) -> Iterator[Cells]:
+        for *_, offset in sorted(self._places):
+            self._file.seek(offset)
+            yield json.loads(self._file.readline())
+
+
+def _cells(line: Line) -> Cells:
+    task, episode, outcome = line.task, line.episode, line.episode.outcome
+    options = {letter(index): option for index, option in enumerate(task.options)}
+    gold = [options[key] for key in (task.answer or "").split(",") if key in options]
+    cells = {
+        "id": line.id,
+        "replicate": line.replicate,
+        "image": str(task.image),
+        "question": task.question,
+        "options": options,
+        "answer": line.answer,
+        "choice": outcome.choice,
+        "status": line.status,
+        "reason": outcome.reason,
+        "reply": outcome.reply,
+        "gold": "; ".join(gold) or task.answer,
+        "correct": line.correct,
+        "found": bool(outcome.evidence),
+        "group": task.group,
+        "category": task.category,
+        "calls": [f"{step.call.name} {step.call.arguments}" for step in episode.steps],
+        "tool_calls": len(episode.steps),
+        "tokens": sum(usage.tokens for usage in episode.usage.values()),
+        "seconds": round(episode.seconds, 2),
+        "extra": task.extra,
+    }
+    best = outcome.evidence[0].model_dump(exclude={"source"}) if outcome.evidence else {}
+    return cells | best
+
+
+def _setback_cells(setback: Setback) -> Cells:
+    status = "outage" if setback.cause == "outage" else "bad input"
+    return setback.model_dump(include={"id", "replicate", "reason"}) | {"status": status}
+
+
+def _write_table(path: Path, columns: list[str], extras: list[str], rows: Iterable[Cells]) -> None:
+    names = [f"task_{name}" if name in columns else name for name in extras]
+    with replacing(path, "utf-8-sig") as file:  # Excel needs the mark to read UTF-8
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+        writer.writerow(map(spreadsheet_text, columns + names))
+        for row in rows:
+            cells = [*map(row.get, columns), *map(row.get("extra", {}).get, extras)]
+            writer.writerow(map(spreadsheet_text, cells))
+
+
+def spreadsheet_text(value: object) -> str:
+    """`value` as a cell that no spreadsheet takes for a formula."""
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]", "", text)[:_LONGEST_CELL]
+    is_formula = re.match(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]", text)
+    return f"'{text}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", text) else text
+
+
+def _write_page(folder: RunFolder, config: Config, summary: Summary, rows: Iterable[Cells]) -> None:
+    source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
+    environment = Environment(
+        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    with replacing(folder.report) as file:
+        file.writelines(
+            environment.from_string(source).generate(
+                name=folder.path.resolve().name,
+                config=config,
+                settings=config.model_dump_json(indent=2),
+                headline=headline(summary),
+                shortfalls=shortfalls(summary),
+                tables=figure_tables(summary),
+                rows=rows,
+            )
+        )

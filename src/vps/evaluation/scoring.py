@@ -1,0 +1,94 @@
+"""Score a saved run again, from its folder alone."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from vps.background import wait
+from vps.errors import InputError, Outage
+from vps.evaluation.folder import RunFolder, write_json
+from vps.evaluation.judging import Judge, by_rules
+from vps.evaluation.lines import Line
+from vps.evaluation.reporting import report
+from vps.evaluation.runner import Load, Runner
+from vps.evaluation.storage import locked
+from vps.evaluation.summary import Summary
+from vps.models import Model, open_model
+from vps.settings import ModelSettings, Settings, load_settings
+from vps.tasks import Score
+
+
+def score(
+    run: str | Path,
+    *,
+    judge: str | Model | None = None,
+    rules: bool = False,
+    exclude: Iterable[str] | None = None,
+    **settings: Any,
+) -> Summary:
+    """Scores every episode again, and writes the figures.
+
+    Without a judge it uses the rules, but a judged run keeps its verdicts unless `rules` is set.
+    The old scores stay until every new one is in, so a run never mixes two scorers.
+    """
+    if judge and rules:
+        raise InputError("Choose either a judge or the rules.")
+    folder = RunFolder(run)
+    folder.read_config()  # a mistyped path is refused before the lock makes it
+    with locked(folder.path):
+        config = folder.read_config()
+        if bare := next((line for line in folder.episodes if line.task.answer is None), None):
+            raise InputError(f"The task {bare.id!r} in {run} has no gold answer to score against.")
+        loaded = load_settings(**settings, judge=judge if isinstance(judge, str) else None)
+        chosen = None if rules else open_judge(judge, loaded, folder)
+        if chosen and not wait(judge_all(chosen, folder.episodes)):
+            raise Outage(
+                f"{chosen.trouble} The old scores stay, and the same command goes on from here."
+            )
+        folder.forget_figures()
+        if chosen or rules or not config.judge:
+            write_scores(folder, chosen.known if chosen else by_rules)
+            config.scorer = chosen.model.name if chosen else "rules"
+            config.judge = chosen.describe() if chosen else None
+        if exclude is not None:
+            config.plan = config.plan.model_copy(update={"exclude": list(exclude)})
+        write_json(folder.config, config)
+        return report(folder)
+
+
+def open_judge(judge: str | Model | None, settings: Settings, folder: RunFolder) -> Judge | None:
+    """The judge that `judge` or the settings name. One that is missing raises at once."""
+    if isinstance(judge, str) and judge != settings.judge.name:
+        settings = settings.model_copy(update={"judge": ModelSettings(name=judge)})
+    if not isinstance(judge, Model):
+        if not settings.judge.name:
+            return None
+        judge = open_model(settings, "judge")
+    wait(judge.prepare())
+    return Judge(judge, settings, folder.verdicts)
+
+
+async def judge_all(judge: Judge, lines: Iterable[Line]) -> bool:
+    """Whether every line now has a verdict."""
+    left, runner = 0, Runner(judge.model.concurrency + 1)
+
+    async def work(line: Line, load: Load) -> bool:
+        nonlocal left
+        load.pixels = 0
+        runner.look_again()
+        judged = await judge.judge(line) is not None
+        left += not judged
+        return judged
+
+    unjudged = (line for line in lines if not judge.known(line))
+    await runner.run(unjudged, work)
+    return not left
+
+
+def write_scores(folder: RunFolder, scorer: Callable[[Line], Score | None]) -> None:
+    def scored() -> Iterator[Line]:
+        for line in folder.episodes:
+            line.score = scorer(line)
+            yield line
+
+    folder.episodes.replace(scored())
