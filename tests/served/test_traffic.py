@@ -114,6 +114,16 @@ async def test_readers_slow_down_at_a_limit_and_recover_after_it():
     assert server.peak == 16
 
 
+async def test_a_limit_that_never_lifts_ends_the_whole_queue(monkeypatch):
+    monkeypatch.setattr("vps.models.served.server.LONGEST_WAIT", 0.3)
+    with standin(lambda seen: error(429, "No", {"retry-after-ms": 100})) as server:
+        model = served(server.model, concurrency=16)
+        asked = (model.generate(question()) for _ in range(16))
+        outcomes = await asyncio.gather(*asked, return_exceptions=True)
+    assert all(isinstance(outcome, Outage) for outcome in outcomes)
+    assert server.count < 16 * 3
+
+
 async def test_readers_that_fill_a_shared_context_go_fewer_at_a_time():
     crowded = set()
 

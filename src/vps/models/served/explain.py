@@ -1,5 +1,6 @@
 """The one sentence that a user reads when a server has failed for good."""
 
+import re
 from collections.abc import Sequence
 from textwrap import shorten
 
@@ -19,10 +20,10 @@ def explain(fault: Fault, address: Address, offered: Sequence[str], images: int 
             return Outage(f"Cannot reach {url} ({said}); {fix}, or correct the address.")
         case Kind.NO_API:
             return Outage(f"There is no chat API at {url} ({said}); check the address and its /v1.")
-        case Kind.NO_KEY:  # the server's words are left out, as they often hold part of the key
-            return Outage(
-                f"{url} refused access for want of a valid key; {address.access.key_advice}."
-            )
+        case Kind.NO_KEY:
+            about_key = re.search(r"key|token|bearer", said, re.I)  # such words may hold part of it
+            why = "no valid key" if about_key else said
+            return Outage(f"{url} refused access ({why}); {address.access.key_advice}.")
         case Kind.NO_CREDIT:
             return Outage(
                 f"The account at {url} has no credit left; add some, or use another model."

@@ -62,8 +62,9 @@ _BY_WORDS = {
         r"|not a valid model|(unknown|invalid|no such) model|server is pinned to|no models loaded"
         r"|^model: \S+"
     ),
+    Kind.NO_API: r"unexpected endpoint",
     # These come with a status that would otherwise be retried, or taken for a wrong address.
-    Kind.REFUSED: r"requires --jinja|support tool|roles must alternate|unsupported param",
+    Kind.REFUSED: r"requires --jinja|support tool|roles must alternate|unsupported param|flagged",
 }
 _BY_STATUS = {
     401: Kind.NO_KEY,

@@ -81,6 +81,6 @@ async def _fetch(address: Address, settings: ModelSettings) -> tuple[Listed, ...
     except ValidationError:
         return ()
     except Fault as fault:
-        if fault.kind is Kind.UNREACHABLE or not address.model:
+        if fault.kind in (Kind.UNREACHABLE, Kind.STALLED) or not address.model:
             raise explain(fault, address, ()) from None
         return ()  # some servers that chat well keep no list

@@ -5,6 +5,7 @@ Everything here runs on the shared loop.
 
 import asyncio
 import logging
+import math
 import os
 import random
 import time
@@ -52,9 +53,11 @@ class Server:
         self._gate = Gate(1)
         self._lanes: dict[int, tuple[Gate, Gate]] = {}  # by concurrency: made ready, and in flight
         self._demand: Counter[int] = Counter()  # requests under way, by their concurrency
-        self._allowed = float("inf")  # in flight, since the server complained
+        self._allowed = math.inf  # in flight, since the server complained
         self._recovery = 0.0
-        self._slowed_at = self._resume_at = self._remarked_at = float("-inf")
+        self._slowed_at = self._resume_at = self._remarked_at = -math.inf
+        self._refusing_since = math.inf  # with no success after it
+        self._gave_up_at = -math.inf
         self._sent = self._answered = 0
 
     def connection(self, access: Access) -> "Connection":
@@ -96,6 +99,8 @@ class Server:
                 else:
                     failures += 1
                 spent = failures > terms.retries or watch.stalls >= _MOST_STALLS
+                if fault.kind is Kind.UNREACHABLE and not self._answered:
+                    spent = spent or failures > 1  # more likely a wrong address than a restart
                 if fault.kind not in _WORTH_RETRYING or spent or (fault.wait or 0) > LONGEST_WAIT:
                     raise
                 log.debug("Trying %s again: %s", self._url, fault.words)
@@ -105,12 +110,17 @@ class Server:
                     )
 
     async def _attempt(self, exchange: Exchange, terms: Terms, failures: int) -> str:
+        queued_at = time.monotonic()
         async with (
             self._lanes[terms.concurrency][1].turn(terms.owner),
             self._gate.turn(terms.owner),
         ):
             while (pause := self._resume_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
+            if queued_at < self._gave_up_at:  # or each in the queue would sit out its own pauses
+                raise Fault(
+                    Kind.RATE_LIMITED, "it has refused everything for minutes", wait=math.inf
+                )
             self._sent += 1
             sent_at, number, company = time.monotonic(), self._sent, self._gate.inside > 1
             try:
@@ -122,6 +132,7 @@ class Server:
                     self._slow_down(fault, sent_at, failures)
                 raise
             self._answered += 1
+            self._refusing_since = math.inf
             self._allowed += self._recovery
             return reply
 
@@ -131,6 +142,9 @@ class Server:
             self._allowed = max(1, min(self._allowed, self._gate.inside) / 2)
             self._slowed_at, self._recovery = now, _RECOVERY[fault.kind]
             self._resize()
+        self._refusing_since = min(self._refusing_since, now)
+        if now - self._refusing_since > LONGEST_WAIT:
+            self._gave_up_at, self._refusing_since = now, math.inf
         wait = _backoff(2 * failures) if fault.wait is None else fault.wait
         if fault.kind is Kind.RATE_LIMITED and wait <= LONGEST_WAIT:
             self._resume_at = max(self._resume_at, now + wait)
@@ -140,7 +154,7 @@ class Server:
 
     def _resize(self) -> None:
         if time.monotonic() > max(self._slowed_at, self._resume_at) + _CALM:
-            self._allowed = float("inf")
+            self._allowed = self._refusing_since = math.inf
         self._gate.resize(int(min(self._allowed, max(+self._demand, default=1))))
 
 
