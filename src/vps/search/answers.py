@@ -1,10 +1,11 @@
 """Reads what a reply states: its last answer, and which option that names."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
+
+from vps.search.wording import TOKEN, is_denied, normal, word_of, words
 
 _MARKER = re.compile(
     r"""<answer>
@@ -21,29 +22,11 @@ _PROSE_MARKER = re.compile(
     re.I | re.M,
 )
 _END = re.compile(
-    r"</answer>|<\|end_of_box\|>|^[ *_#]{0,8}(?:explanation|reason(?:ing)?|note)[ *_]{0,4}:",
-    re.I | re.M,
-)
-_TOKEN = re.compile(
-    r"[\u3040-\u30ff\u3400-\u9fff]|(?:(?<!\w)-)?\d+(?:[.,:/]\d+)+|(?<!\w)-\d+"
-    r"|[^\W_\u3040-\u30ff\u3400-\u9fff]+(?:'[a-z]+)?|[^\s.,;:!?()\[\]\"'*_`“”。、–—-]"
-)
-_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
-_NUMBERS += " fifteen sixteen seventeen eighteen nineteen twenty"
-_SPELLINGS = {word: str(n) for n, word in enumerate(_NUMBERS.split())} | {"grey": "gray"}
-
-_DENIED_BEFORE = re.compile(
-    r"(?:\b(?:not|cannot|never|neither|nor|no|than|unlike|except|instead of|rules? out)|n't)"
-    r"(?: (?:be|an?|the|on|to|in|at|option|choice|really|think|it|is|it's|see|look))*[ (\[\"']*$",
+    r"</answer>|<\|end_of_box\|>|\n[ *_#]{0,8}(?:explanation|reason(?:ing)?|note)[ *_]{0,4}:",
     re.I,
 )
-_DENIED_AFTER = re.compile(
-    r"[)\]\"']* (?:(?:is|are|seems|looks) (?:wrong|incorrect|false|not\b)|isn't|does ?n[o']t)", re.I
-)
-_CONCLUSION = re.compile(
-    r"\b(?:(?:answer|option|choice) (?:is|would be|must be)|therefore|thus|hence|so|actually)\b",
-    re.I,
-)
+_CORRECTION = re.compile(r"\b(?:(?:answer|option|choice) (?:is|would be|must be)|actually)\b", re.I)
+_CONCLUSION = re.compile(r"\b(?:therefore|thus|hence|so)\b", re.I)
 _LABELLED = re.compile(r"\b(?:option|choice|answer(?: is)?:?) $", re.I)
 _LEADS_TO_LETTER = re.compile(
     r"(?:[^\w ] ?|[^\x00-\x7f]|\b(?:is|be|it's|choose|pick|select|say|with|and|or|so|but|not) )$",
@@ -90,25 +73,6 @@ def _without_markup(text: str) -> str:
     return (wrapped[2] + wrapped[3]).strip() if wrapped else text
 
 
-def words(text: str) -> list[str]:
-    """`text` for comparing: no case or punctuation, and small numbers as digits."""
-    return [_word(token[0]) for token in _TOKEN.finditer(_normal(text))]
-
-
-def _normal(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).replace("’", "'").replace("−", "-")
-
-
-def _word(token: str) -> str:
-    return _SPELLINGS.get(token.casefold(), token.casefold())
-
-
-def is_denied(text: str, start: int, end: int) -> bool:
-    """Whether `text` names this span only to rule it out."""
-    before = _DENIED_BEFORE.search(text, max(0, start - 40), start)
-    return bool(before or _DENIED_AFTER.match(text, end))
-
-
 class _Mention(NamedTuple):
     start: int
     end: int
@@ -118,7 +82,7 @@ class _Mention(NamedTuple):
 
 def read_choice(reply: str, options: Sequence[str]) -> str | None:
     """The letter of the one option that `reply` chooses, by its letter or by its text."""
-    text = _normal(stated_answer(reply))
+    text = normal(stated_answer(reply))
     labels = {letter(index): index for index in range(len(options))}
     # The prompt asks for a letter, so a letter is a label even if some option has it as its text.
     if (bare := text.strip(" .:()[]\"'").upper()) in labels:
@@ -128,14 +92,23 @@ def read_choice(reply: str, options: Sequence[str]) -> str | None:
         return same[0] if len(same) == 1 else None
 
     mentions = [m for m in _mentions(text, options, labels) if not is_denied(text, m.start, m.end)]
-    conclusion = max((found.end() for found in _CONCLUSION.finditer(text)), default=0)
-    concluding = [m for m in mentions if m.start >= conclusion]
-    for candidates in (concluding, mentions):
-        strength = max((m.strength for m in candidates), default=0)
-        chosen = {m.option for m in candidates if m.strength == strength}
-        if len(chosen) == 1 and not _wavers(text, candidates):
-            return letter(chosen.pop())
-    return _opening_choice(text, mentions)
+    return (
+        _sole_choice(text, _after(_CORRECTION, text, mentions))
+        or _opening_choice(text, mentions)
+        or _sole_choice(text, _after(_CONCLUSION, text, mentions))
+        or _sole_choice(text, mentions)
+    )
+
+
+def _after(cue: re.Pattern[str], text: str, mentions: list[_Mention]) -> list[_Mention]:
+    start = max((found.end() for found in cue.finditer(text)), default=len(text))
+    return [mention for mention in mentions if mention.start >= start]
+
+
+def _sole_choice(text: str, mentions: list[_Mention]) -> str | None:
+    strength = max((mention.strength for mention in mentions), default=0)
+    chosen = {mention.option for mention in mentions if mention.strength == strength}
+    return letter(chosen.pop()) if len(chosen) == 1 and not _wavers(text, mentions) else None
 
 
 def _same(text: str, option: str) -> bool:
@@ -168,7 +141,7 @@ def _opening_choice(text: str, mentions: list[_Mention]) -> str | None:
 
 def _mentions(text: str, options: Sequence[str], labels: dict[str, int]) -> list[_Mention]:
     """Every naming of an option, in order. One that lies inside a longer one does not count."""
-    tokens = list(_TOKEN.finditer(text))
+    tokens = list(TOKEN.finditer(text))
     found = [*_text_mentions(tokens, options), *_letter_mentions(text, tokens, labels)]
     kept: list[_Mention] = []
     for mention in sorted(found, key=lambda m: (m.start, -m.end, -m.strength)):
@@ -202,7 +175,7 @@ def _letter_mentions(
 
 def _text_mentions(tokens: list[re.Match[str]], options: Sequence[str]) -> Iterator[_Mention]:
     """Finds options by the words that set them apart: "left" in "It is left of the door"."""
-    said = [_word(token[0]) for token in tokens]
+    said = [word_of(token[0]) for token in tokens]
     phrases = [words(option) for option in options]
     head = _shared_start(phrases)
     tail = _shared_start([phrase[len(head) :][::-1] for phrase in phrases])

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from vps.geometry import Box
-from vps.search.answers import letter, words
+from vps.search.answers import letter
+from vps.search.wording import words
 from vps.tasks.scoring import read_letters, same_number
 from vps.tasks.tables import Row, as_text
 from vps.tasks.task import Task
 
 _LABEL = re.compile(r"(?:^|(?<=\s))(?:\(([A-Z])\)[.:]?|([A-Z])(?:[.):](?=\s)|[\uff0e、\uff09]))")
 _LETTER_REQUEST = re.compile(
-    r"^(?:please )?(?:answer|respond|reply|select|choose)\b.*\bletter\b.*$|^(?:options|choices):$",
-    re.I | re.M,
+    r"^(?:please )?(?:answer|respond|reply|select|choose)\b.*\bletter\b.*$", re.I | re.M
 )
 
 
@@ -31,7 +31,12 @@ def make_task(row: Row, used: Collection[str], **fields: Any) -> Task:
         image = fields["image"]
         fields["group"] = hashlib.sha256(image).hexdigest()[:16]
     extra = {name: _storable(value) for name, value in row.values.items() if name not in used}
-    return Task(**fields, extra=extra)
+    try:
+        task = Task(**fields, extra=extra)
+        task.model_dump_json(exclude={"image"})
+    except ValueError:
+        raise row.error("a text is not valid Unicode") from None
+    return task
 
 
 def _storable(value: object) -> object:
@@ -92,7 +97,7 @@ def listed(row: Row, name: str) -> list[Any]:
             except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
     if not isinstance(value, list | tuple):
-        example = '["red", "blue"]' if name == "options" else "[[10, 20, 110, 90]]"
+        example = "[[10, 20, 110, 90]]" if "box" in name else '["red", "blue"]'
         raise row.error(f"{name} must be a list, such as {example}")
     return list(value)
 
@@ -115,17 +120,17 @@ def read_boxes(row: Row, name: str, *, sized: bool = False) -> list[Box]:
 
 def read_options(row: Row) -> tuple[list[str], list[str]]:
     """The options, from a list or from the columns A, B, …, and the columns that held them."""
-    if "options" in row.values:
-        cells, columns = row.values["options"], ["options"]
+    if columns := [name for name in ("options", "choices") if name in row.values][:1]:
+        cells = row.values[columns[0]]
         if isinstance(cells, dict):
             cells = [cells[key] for key in sorted(cells) if cells[key] is not None]
         else:
-            cells = listed(row, "options")
+            cells = listed(row, columns[0])
     else:
-        columns = []
-        while (column := letter(len(columns)).lower()) in row.values:
+        prefix = "option_" if "option_b" in row.values else ""
+        while (column := prefix + letter(len(columns)).lower()) in row.values:
             columns.append(column)
-        if letter(len(columns) + 1).lower() in row.values:
+        if prefix + letter(len(columns) + 1).lower() in row.values:
             raise row.error(f"option {letter(len(columns))} is empty, but a later one is not")
         cells = [row.values[column] for column in columns]
     if any(cell is None or isinstance(cell, list | dict) or not as_text(cell) for cell in cells):
@@ -160,7 +165,8 @@ def split_options(text: str) -> tuple[str, list[str]]:
             return text, []
     if not lead or any(not option or "\n" in option for option in options):
         return text, []
-    return _LETTER_REQUEST.sub("", f"{lead}\n{rest}").strip(), options
+    lead = re.sub(r"\s(?:options|choices):$", "", lead, flags=re.I).strip()
+    return f"{lead}\n{_LETTER_REQUEST.sub('', rest).strip()}".strip(), options
 
 
 def gold_letters(row: Row, answer: str, options: list[str], *, by_letter: bool) -> str:

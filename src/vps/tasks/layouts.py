@@ -217,9 +217,10 @@ def _visual_probe(path: Path) -> Rows:
         name, *others = map(str, listed(row, "images"))
         if others:
             raise row.error("it has several images, and a task takes one")
-        if not find_file(path.parent, name):
-            name = name.partition("/")[2]  # the repository's name, which is no folder in it
-        fields = image_fields(row, name, path.parent) | {
+        # A path starts with the repository's name, which is no folder in it.
+        inside = name if find_file(path.parent, name) else name.partition("/")[2]
+        fields = image_fields(row, inside, path.parent) | {
+            "group": name,
             "id": row.text("doc_id"),
             "question": (row.text("problem") or "").replace("<image>", "").strip(),
             "answer": row.text("solution"),

@@ -2,8 +2,10 @@
 
 import re
 from decimal import Decimal
+from itertools import pairwise
 
-from vps.search.answers import is_denied, letter, read_choice, stated_answer, words
+from vps.search.answers import letter, read_choice, stated_answer
+from vps.search.wording import is_denied, words
 from vps.tasks.task import Score, Task
 
 _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
@@ -26,9 +28,7 @@ def score_by_rules(task: Task, reply: str) -> Score:
         verdict = chosen == right if chosen else None
     elif not stated:
         verdict = None
-    elif _NUMBER.fullmatch(number := "".join(words(task.answer)).strip("$€£¥%")) and (
-        len(_NUMBER.findall(" ".join(words(task.answer)))) == 1
-    ):
+    elif _NUMBER.fullmatch(number := " ".join(words(task.answer)).strip("$€£¥% ")):
         verdict = _states_number(stated, number, task.question)
     else:
         verdict = _states_text(stated, task.answer, task.question)
@@ -61,20 +61,24 @@ def _value(text: str) -> Decimal | str | None:
 
 
 def _states_number(stated: str, number: str, question: str) -> bool | None:
-    """None unless one number is given, leaving aside those repeated from the question."""
+    """None unless one number is given, leaving aside those quoted from the question."""
+    stated = re.sub(r"\b(?:(?:the|this|that|no) one\b|no\.(?= ?\d))", " ", stated, flags=re.I)
+    stated = re.sub(r"(?<=\d)(?=[a-z]{1,3}\b)", " ", stated)  # a unit, as in "12kg"
+    quotes = set(pairwise(words(question)))
     for passage in (stated, re.split(r"\n|(?<=\.) | \(", stated, maxsplit=1)[0]):
-        text = " ".join(words(re.sub(r"(?<=\d)(?=[a-z]{1,3}\b)", " ", passage)))
+        text = " ".join(
+            word
+            for before, word in pairwise(["", *words(passage)])
+            if (before, word) not in quotes or not word[0].isdigit() or before in _LINKS
+        )
         values = {
             _value(found[0])
-            for found in re.finditer(r"(?<!\S)-?\d+(?:[.,]\d+)*(?!\S)", text)
+            for found in re.finditer(rf"(?<!\S){_NUMBER.pattern}(?!\S)", text)
             if not is_denied(text, *found.span())
-            and not text.endswith(("the ", "this ", "that ", "no "), 0, found.start())
-        } or {_value(word) for word in text.split()[-1:] if text.endswith(f"the {word}")}
-        if len(values) > 1:
-            values -= {_value(word) for word in words(question)}
-        if len(values := values - {None}) == 1:
+        }
+        if len(values) == 1:
             return values == {_value(number)}
-    return number == "0" if words(stated)[:1] in (["none"], ["no"]) and not values else None
+    return number == "0" if words(stated) == ["none"] else None
 
 
 def _states_text(stated: str, answer: str, question: str) -> bool:
@@ -99,5 +103,5 @@ def _states_text(stated: str, answer: str, question: str) -> bool:
 
 def _content(text: str) -> list[str]:
     said = [_TRUTH.get(word, word) for word in words(text)]
-    # A capital A that opens no sentence is a name, as in "Gate A".
+    # At the end it is no article but a name, as in "Gate A".
     return [w for n, w in enumerate(said) if w not in _ARTICLES or n == len(said) - 1]

@@ -94,7 +94,7 @@ def _records(path: Path, choices: list[tuple[str, ...]], skip: Collection[str]) 
         start = file.read(4096).lstrip()
         file.seek(0)
         if "\0" in start:
-            raise UnicodeError
+            raise InputError(f"{path} holds NUL bytes; save it as CSV UTF-8 or JSON Lines.")
         if re.match(r"\[\s*[{\]]|\{[ \t]*[\r\n]", start):
             yield from _json_document(path, file)
         elif start.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):

@@ -21,14 +21,14 @@ VERSION = 1
 SIZE, DETAIL = Size(12288, 6912), 7
 LARGEST = Size(32768, 16384)
 _DEMO_BYSTANDERS = [
-    ("boat", "orange", (900, 3200)),
-    ("boat", "purple", (3900, 1850)),
+    ("boat", "orange", (1000, 3620)),
+    ("boat", "purple", (4150, 1950)),
     ("boat", "yellow", (7100, 3300)),
     ("hot air balloon", "purple", (1300, 1500)),
     ("hot air balloon", "orange", (6700, 1500)),
     ("airplane", "blue", (4300, 1000)),
-    ("car", "yellow", (1200, 760)),
-    ("car", "blue", (6800, 620)),
+    ("car", "yellow", (1200, 600)),
+    ("car", "blue", (6800, 745)),
 ]
 
 
@@ -105,7 +105,7 @@ def _add_bystanders(scene: Scene, asked_about: list[str]) -> None:
 def demo_scene() -> Task:
     """An 8K scene, in memory, with one bus whose number is too small for an overview."""
     scene = Scene(Theme(), Size(7680, 4320), 8, Random(4))
-    bus = scene.put("bus", Label("427"), colour="red", spots=[(4700, 3560)])
+    bus = scene.put("bus", Label("427"), colour="red", spots=[(4700, 3745)])
     for name, colour, spot in _DEMO_BYSTANDERS:
         scene.put(name, Label(str(scene.rng.randrange(100, 1000))), colour=colour, spots=[spot])
     scene.save(jpeg := io.BytesIO())
