@@ -37,6 +37,7 @@ def test_letters_go_on_past_z():
         ("Answer: $5 or $6", "$5 or $6"),
         ("Answer: file_name_1", "file_name_1"),
         ("Answer: Note: wet paint", "Note: wet paint"),
+        ("Answer:\nNote: wet paint", "Note: wet paint"),
         ("I cannot tell what the answer is here.", "I cannot tell what the answer is here."),
         ("<think>It may be 17, or", ""),
         ("Answer:", ""),

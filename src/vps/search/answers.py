@@ -50,7 +50,7 @@ def stated_answer(reply: str) -> str:
             text = reply[marker.end() : end]
             if marker[0].endswith("{"):
                 text = _braced(text)
-            if answer := _without_markup(_END.split(text, maxsplit=1)[0]):
+            if answer := _without_markup(_END.split(text.lstrip(), maxsplit=1)[0]):
                 return answer
             end = marker.start()
         reply = reply[:end]

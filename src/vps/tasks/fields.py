@@ -120,7 +120,8 @@ def read_boxes(row: Row, name: str, *, sized: bool = False) -> list[Box]:
 
 def read_options(row: Row) -> tuple[list[str], list[str]]:
     """The options, from a list or from the columns A, B, …, and the columns that held them."""
-    if columns := [name for name in ("options", "choices") if name in row.values][:1]:
+    columns: list[str] = [name for name in ("options", "choices") if name in row.values][:1]
+    if columns:
         cells = row.values[columns[0]]
         if isinstance(cells, dict):
             cells = [cells[key] for key in sorted(cells) if cells[key] is not None]

@@ -76,7 +76,7 @@ def synthesize(
 def _ask(scene: Scene, numbers: range) -> list[tuple[int, dict[str, Any]]]:
     """Each question has a kind of subject to itself, so that no other can be meant."""
     names = scene.rng.sample(scene.theme.names, len(numbers))
-    rows = {}
+    rows: dict[int, dict[str, Any]] = {}
     # The large subject goes first, while there is room for it.
     for number in sorted(numbers, key=lambda n: KINDS[n % len(KINDS)][0] != "easy"):
         (category, ask), name = KINDS[number % len(KINDS)], names.pop()
