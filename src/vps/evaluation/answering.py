@@ -10,7 +10,7 @@ from typing import Literal
 from vps.errors import InputError
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.judging import Judge
-from vps.evaluation.lines import Line, Setback
+from vps.evaluation.lines import Line, Setback, tokens_of
 from vps.evaluation.planning import Job
 from vps.evaluation.runner import Load, Runner
 from vps.images import open_picture
@@ -19,7 +19,7 @@ from vps.search.episode import Episode, Event, GridStarted, ModelCall, Step, Til
 from vps.tasks import Score
 
 
-@dataclass
+@dataclass(frozen=True)
 class Progress:
     """Counts include what earlier sittings of the run saved."""
 
@@ -58,7 +58,7 @@ class Answering:
             self._set_aside(job, "input", str(error))
             return None
         with picture:
-            load.pixels = max(size.area for size in picture.source.pages.values())
+            load.hold(picture)
             self.runner.look_again()
             path = await picture.save(self._folder.images.absolute())
             try:
@@ -73,9 +73,8 @@ class Answering:
             except InputError as error:
                 self._set_aside(job, "input", str(error))
                 return False
-        load.requests, load.pixels = 1, 0
+        load.requests, load.memory = 1, 0
         episode.sources = [picture.source.model_copy(update={"path": str(path)})]
-        self._progress.tokens += sum(usage.tokens for usage in episode.usage.values())
         if reason := self._outage(episode):
             self._set_aside(job, "outage", reason, episode)
             return False
@@ -96,7 +95,7 @@ class Answering:
         self._folder.episodes.append(line)  # before the judge, who may be slow or out
         if self._judge:
             score = await self._judge.judge(line)
-        self._count(score)
+        self._count(episode, score)
         return not self._judge or score is not None
 
     def _set_aside(
@@ -111,13 +110,18 @@ class Answering:
                 id=job.task.id, replicate=job.replicate, cause=cause, reason=reason, episode=episode
             )
         )
-        self._count(None)
+        self._count(episode, None)
 
-    def _count(self, score: Score | None) -> None:
-        self._progress.done += 1
-        self._progress.scored += score is not None
-        self._progress.correct += bool(score and score.correct)
-        self._on_progress(replace(self._progress))
+    def _count(self, episode: Episode | None, score: Score | None) -> None:
+        before = self._progress
+        self._progress = replace(
+            before,
+            done=before.done + 1,
+            scored=before.scored + (score is not None),
+            correct=before.correct + bool(score and score.correct),
+            tokens=before.tokens + (tokens_of(episode) if episode else 0),
+        )
+        self._on_progress(self._progress)
 
     def _outage(self, episode: Episode) -> str | None:
         """Why this episode says nothing about the model, if that is so.
@@ -131,8 +135,7 @@ class Answering:
         stalled = silence > episode.seconds / 2 and not self._agent.main.in_process
         if episode.outcome.stop == "time_limit" and stalled:
             return "The server stopped replying; if it is only slow, raise limits.seconds."
-        tiles = [tile for step in episode.steps for tile in step.tiles]
-        return next((tile.error for tile in tiles if tile.outage), None)
+        return next((call.error for call in episode.calls if call.outage), None)
 
     def _watcher(self, load: Load) -> Callable[[Event], None]:
         """Keeps `load` at the number of requests that a search is waiting for."""

@@ -43,6 +43,10 @@ def content_of(task: Task, image_sha256: str) -> str:
     return digest(task.question, task.options, image_sha256)
 
 
+def tokens_of(episode: Episode) -> int:
+    return sum(usage.tokens for usage in episode.usage.values())
+
+
 class Setback(BaseModel):
     """An episode that was lost through no fault of the model's. The next run tries it again."""
 

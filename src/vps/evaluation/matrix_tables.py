@@ -24,8 +24,7 @@ def matrix_blocks(matrix: Matrix) -> list[Table | str]:
     return blocks + list(_verdicts(matrix))
 
 
-def tokens_of(cell: Cell) -> float:
-    """For one episode, on average."""
+def mean_tokens(cell: Cell) -> float:
     return sum(usage.tokens for usage in cell.summary.usage.values()) / cell.summary.total
 
 
@@ -70,7 +69,7 @@ def _costs(matrix: Matrix) -> Table:
         figures = [
             number(100 * sum(s.unfinished for _, s, _ in weights) / total),
             number(sum(w * (s.tool_calls["all"].mean or 0) for _, s, w in weights), ".2f"),
-            number(sum(w * tokens_of(cell) for cell, _, w in weights), ",.0f"),
+            number(sum(w * mean_tokens(cell) for cell, _, w in weights), ",.0f"),
             number(sum(w * (s.latency.mean or 0) for _, s, w in weights)),
             number(None if None in costs else sum(filter(None, costs)) / total, ".4f"),
         ]
@@ -113,7 +112,7 @@ def _verdicts(matrix: Matrix) -> Iterator[str]:
         opening = f"These questions do not tell whether searching helps {who}"
         if effect.better:
             opening = f"Searching {'helps' if gain > 0 else 'hurts'} {who}"
-        base, spent = (tokens_of(cells[arm, effect.tasks]) for arm in (plain, search))
+        base, spent = (mean_tokens(cells[arm, effect.tasks]) for arm in (plain, search))
         price = f", for {spent / base:.1f}× the tokens" if base else ""
         yield (
             f"{opening} on {effect.tasks}: {search.strategy} scores {signed(gain)} points against "

@@ -40,7 +40,8 @@ def merge(shards: Sequence[str | Path], out: str | Path) -> Summary:
 
 
 def _check(folders: Sequence[RunFolder], configs: Sequence[Config]) -> None:
-    first, numbers = configs[0], {}
+    first = configs[0]
+    numbers: dict[int, Path] = {}
     for folder, config in zip(folders, configs, strict=True):
         if not config.plan.shard or not first.plan.shard:
             raise InputError(f"{folder.path} is no shard: it was run without --shard.")

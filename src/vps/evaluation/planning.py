@@ -12,7 +12,7 @@ from typing import NamedTuple
 from vps.errors import InputError
 from vps.evaluation.config import Plan
 from vps.evaluation.folder import RunFolder
-from vps.evaluation.lines import Line, content_of, digest
+from vps.evaluation.lines import Line, content_of, digest, tokens_of
 from vps.tasks import Score, Task, TaskSet, rotations
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Surve
         texts.add(digest(line.task.question, line.task.options))
         found.scored += line.score is not None
         found.correct += bool(line.correct)
-        found.tokens += sum(usage.tokens for usage in line.episode.usage.values())
+        found.tokens += tokens_of(line.episode)
     found.stale = set(replicates)
     sha256 = lru_cache(maxsize=8)(_sha256)  # an image's questions are mostly neighbours
     for position, task in _placed(tasks, plan):

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 
 from vps.evaluation.contrasts import Matrix
-from vps.evaluation.matrix_tables import tokens_of
+from vps.evaluation.matrix_tables import mean_tokens
 from vps.evaluation.storage import writing
 
 _MARKERS = {"direct": "s", "zoom": "^", "grid": "o", "guided": "D"}
@@ -30,12 +30,12 @@ def plot_accuracy_against_cost(matrix: Matrix, path: Path) -> None:
             axes, points = figure.add_subplot(rows, columns, number), []
             for cell in (cell for cell in matrix.cells if cell.tasks == name):
                 arm, summary = cell.arm, cell.summary
-                cost = (summary.cost or 0) / summary.total if priced else tokens_of(cell)
+                cost = (summary.cost or 0) / summary.total if priced else mean_tokens(cell)
                 colour = f"C{models.index((arm.main, arm.reader or arm.main)) % 10}"
                 if summary.interval:
                     axes.vlines(cost, *summary.interval, color=colour, alpha=0.5)
-                style = {"marker": _MARKERS[arm.strategy], "color": colour, "markersize": 7}
-                points += axes.plot(cost, summary.accuracy or 0, linestyle="", **style)
+                marker = _MARKERS[arm.strategy]
+                points += axes.plot(cost, summary.accuracy or 0, marker, color=colour, ms=7)
             unit = "Cost" if priced else "Tokens"
             axes.set(title=name, xlabel=f"{unit} per question", ylabel="Accuracy, % (95% interval)")
             axes.set_xlim(0, axes.get_xlim()[1] * 1.05)

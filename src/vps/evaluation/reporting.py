@@ -13,7 +13,7 @@ from jinja2 import Environment, StrictUndefined
 
 from vps.evaluation.config import Config
 from vps.evaluation.folder import RunFolder, write_json
-from vps.evaluation.lines import Line, Setback
+from vps.evaluation.lines import Line, Setback, tokens_of
 from vps.evaluation.presenting import figure_tables, headline, shortfalls
 from vps.evaluation.storage import replacing, writing
 from vps.evaluation.summary import Summary, Tally
@@ -87,7 +87,7 @@ def _cells(line: Line) -> Cells:
         "category": task.category,
         "calls": [f"{step.call.name} {step.call.arguments}" for step in episode.steps],
         "tool_calls": len(episode.steps),
-        "tokens": sum(usage.tokens for usage in episode.usage.values()),
+        "tokens": tokens_of(episode),
         "seconds": round(episode.seconds, 2),
         "extra": task.extra,
     }

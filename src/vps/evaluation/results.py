@@ -80,7 +80,7 @@ def _truth(cells: tasks.Row, column: str) -> bool:
 def _count(cells: tasks.Row, column: str) -> float | None:
     value = cells.values.get(column)
     if value is None or isinstance(value, list):
-        return value and len(value)
+        return None if value is None else len(value)
     try:
         count = float(str(value).replace(",", "."))
     except ValueError:

@@ -5,11 +5,13 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from vps.images import Picture
+
 Job = TypeVar("Job")
 
 # One outage may be one job's bad luck. This many in a row are the server's.
 OUTAGES_IN_A_ROW = 3
-MOST_PIXELS = 1_000_000_000
+MEMORY = 1536 << 20  # for open pictures
 
 
 @dataclass
@@ -17,11 +19,16 @@ class Load:
     """What one running job holds just now. The job keeps it up to date."""
 
     requests: int = 1
-    pixels: int = MOST_PIXELS // 4  # until its picture is open, assume a huge one
+    memory: int = MEMORY // 6  # until its picture is open, assume a gigapixel
+
+    def hold(self, picture: Picture) -> None:
+        """A large picture keeps about 40 MB in memory and the rest on disk, which counts less."""
+        decoded = 3 * sum(size.area for size in picture.source.pages.values())
+        self.memory = min(decoded, 40 << 20) + decoded // 16
 
 
 class Runner:
-    """Starts another job whenever those running leave room, in requests and in open pixels.
+    """Starts another job whenever those running leave room, in requests and in memory.
 
     Counting requests, not jobs, keeps a server full whether a job asks for one thing or for 64 at
     once, and starts no job that would only queue while its clock runs.
@@ -57,15 +64,15 @@ class Runner:
                 future.add_done_callback(self._ended)
             await self._until(lambda: not self._running)
         finally:
-            for future in self._running:
-                future.cancel()
+            for running in self._running:
+                running.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
 
     def _has_room(self) -> bool:
         loads = self._running.values()
         return (
             sum(load.requests for load in loads) < self._requests
-            and sum(load.pixels for load in loads) < MOST_PIXELS
+            and sum(load.memory for load in loads) < MEMORY
         )
 
     async def _until(self, ready: Callable[[], bool]) -> None:

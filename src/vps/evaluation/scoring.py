@@ -74,7 +74,7 @@ async def judge_all(judge: Judge, lines: Iterable[Line]) -> bool:
 
     async def work(line: Line, load: Load) -> bool:
         nonlocal left
-        load.pixels = 0
+        load.memory = 0
         runner.look_again()
         judged = await judge.judge(line) is not None
         left += not judged

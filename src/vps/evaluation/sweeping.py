@@ -64,15 +64,14 @@ def matrix(
 
 def _arms(
     strategies: Sequence[str | None],
-    models: Sequence[str],
-    readers: Sequence[str],
+    models: Sequence[str | None],
+    readers: Sequence[str | None],
     options: dict[str, Any],
 ) -> Iterator[tuple[Arm, Agent]]:
+    choices = (chosen or [None] for chosen in (models, strategies, readers))
     combinations = [  # all made first, so that a mistake in the last shows before any is run
-        load_settings(**options | {"model": model, "reader": reader, "strategy": strategy})
-        for model, strategy, reader in product(
-            [*models] or [None], strategies, [*readers] or [None]
-        )
+        load_settings(**options | dict(zip(("model", "strategy", "reader"), names, strict=True)))
+        for names in product(*choices)
     ]
     named = {
         name: None
