@@ -8,6 +8,7 @@ import asyncio
 import os
 import threading
 from collections.abc import Coroutine
+from concurrent import futures
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ def wait(work: Coroutine[Any, Any, T]) -> T:
 
     future = asyncio.run_coroutine_threadsafe(run(), _loop())
     try:
+        while not futures.wait([future], timeout=0.2).done:
+            pass  # an endless wait can miss Ctrl-C, when another thread or Windows takes the signal
         return future.result()
     except KeyboardInterrupt:
         future.cancel()

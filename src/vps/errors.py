@@ -1,5 +1,7 @@
 """Expected failures, sorted by whose fault they are. Each message is one sentence for a user."""
 
+from importlib.util import find_spec
+
 
 class VpsError(Exception):
     """A failure that is no bug. Its message names the cause and, where there is one, the fix."""
@@ -31,3 +33,9 @@ class TooManyImages(ModelFailure):
     def __init__(self, message: str, limit: int | None = None) -> None:
         super().__init__(message)
         self.limit = limit
+
+
+def require_extra(extra: str, *modules: str, needed_by: str, otherwise: str = "") -> None:
+    if not all(map(find_spec, modules)):
+        install = f"pip install 'visual-parallel-search[{extra}]'"
+        raise InputError(f"{needed_by} needs the {extra} extra: {install}{otherwise}.")

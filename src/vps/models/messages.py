@@ -2,19 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict
 
 from vps.images import Picture, View
+
+
+def _whole_characters(text: str) -> str:
+    """A reply cut inside an emoji holds half a character, which no JSON file can store."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+Text = Annotated[str, AfterValidator(_whole_characters)]
+LogProbability = Annotated[
+    float, AfterValidator(lambda value: max(-1e4, value))
+]  # JSON has no -inf
 
 
 class ToolCall(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     id: str
-    name: str
-    arguments: str  # JSON as the model wrote it, so perhaps broken
+    name: Text
+    arguments: Text  # JSON as the model wrote it, so perhaps broken
     extra: dict[str, Any] = {}  # provider fields that must be sent back, such as signatures
 
 
@@ -24,10 +35,10 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     role: Literal["system", "user", "assistant", "tool"]
-    parts: tuple[str | View, ...] = ()
+    parts: tuple[Text | View, ...] = ()
     calls: tuple[ToolCall, ...] = ()
     call_id: str | None = None  # the call that a tool message answers
-    reasoning: str = ""
+    reasoning: Text = ""
     extra: dict[str, Any] = {}
 
     @property
@@ -57,6 +68,7 @@ class Request:
     max_tokens: int | None = None  # used where the role's settings give none
     temperature: float | None = None  # likewise
     seed: int | None = None
+    about: str = ""  # words of the prompt whose place in its view `score` should tell, if it can
     owner: str = ""  # requests with different owners take turns at a busy model
 
 
@@ -80,5 +92,6 @@ class Usage(BaseModel):
 class Reply(BaseModel):
     message: Message = Message(role="assistant")
     truncated: bool = False  # it ran into the token limit
-    scores: list[float] = []  # from `score`: the log-probability of each continuation
+    scores: list[LogProbability] = []  # from `score`: the log-probability of each continuation
+    attention: list[list[float]] = []  # where in the view the model looked for `Request.about`
     usage: Usage = Usage(calls=1)

@@ -6,6 +6,7 @@ from typing import Any
 from vps.errors import InputError, Outage
 from vps.images import Picture
 from vps.models import Message, Model, open_model
+from vps.search.budget import TURNS
 from vps.search.controller import Controller, ModelController
 from vps.search.episode import Episode, Event, Outcome, Role
 from vps.search.grid import grid_tool
@@ -14,7 +15,7 @@ from vps.search.loop import run_search
 from vps.search.opening import opening
 from vps.search.pages import list_pages
 from vps.search.prompting import Prompts
-from vps.search.state import TURNS, Search
+from vps.search.state import Search
 from vps.search.tools import Tool, function_tool, load_function
 from vps.search.zoom import zoom_tool
 from vps.settings import Settings, Strategy

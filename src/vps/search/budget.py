@@ -10,6 +10,7 @@ from vps.models import Family, Message
 from vps.search.episode import Episode, Stop
 from vps.settings import Limits
 
+TURNS = {"grid": 15, "zoom": 20, "direct": 1, "guided": 30}
 TEXT_TOKENS_PER_TILE = 500
 SECONDS_PER_TILE = 10
 SEARCHING_SHARE = 0.85  # the rest of the time is kept for the answer
@@ -34,8 +35,8 @@ def reading_tokens(views: Sequence[View], family: Family) -> int:
 
 
 class Budget:
-    def __init__(self, limits: Limits, turns: int, episode: Episode) -> None:
-        self.limits, self.turns, self._episode = limits, limits.turns or turns, episode
+    def __init__(self, limits: Limits, episode: Episode, main: Family) -> None:
+        self.limits, self._episode, self._main = limits, episode, main
         self._started = time.monotonic()
         self._reader_calls = 0
         self._promised_tokens = 0
@@ -62,19 +63,22 @@ class Budget:
         """The limit, if any, that makes this turn the last."""
         if self.seconds_to_search <= 0:
             return "time_limit"
-        last = next((c.reply for c in reversed(self._episode.calls) if c.role == "main"), None)
-        # Searching on takes at least two more calls, each longer than the last.
-        if self.tokens_left <= 2 * (last.usage.tokens if last else 0):
-            return "token_limit"
-        return "turn_limit" if turn >= self.turns else None
+        if turn >= (self.limits.turns or TURNS[self._episode.strategy]):
+            return "turn_limit"
+        # Searching on takes this call, and a longer one to answer.
+        return "token_limit" if self.tokens_left <= 2.5 * self._main_call_tokens else None
+
+    @property
+    def _main_call_tokens(self) -> int:
+        return estimate_tokens(self._episode.messages, self._main)
 
     @contextmanager
     def reading(self, calls: int, tokens: int) -> Iterator[None]:
         """Admit reader calls all at once or not at all, so that no grid is left half read."""
         if calls > self.reader_calls_left:
             raise OverBudget(f"takes {calls} reader calls, and {self.reader_calls_left} are left")
-        if calls and tokens > self.tokens_left:
-            raise OverBudget(f"takes about {tokens} tokens, and {self.tokens_left} are left")
+        if calls and tokens > (left := max(0, self.tokens_left - self._main_call_tokens)):
+            raise OverBudget(f"takes about {tokens} tokens, and {left} are left")
         self._reader_calls += calls
         self._promised_tokens += tokens
         try:

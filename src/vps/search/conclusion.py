@@ -11,12 +11,11 @@ from vps.search.state import Search
 
 _EVIDENCE_LINE = re.compile(r"^[ \t>*_#-]*evidence[ \d*_]*:[ *_]*(.*)$", re.I | re.M)
 _CITATION = re.compile(r"(?:page\s*(\d{1,6})\W{0,4}?)?[\[(]+([-\d.,\s]{7,200})[\])]+", re.I)
-_NONE = re.compile(r"\W*(none|nothing|no|not|n/a)\b", re.I)
+_NONE = re.compile(r"\W*(none|nothing|not|n/a|no(?= [a-z]))\b", re.I)
 
 
 def read_answer(search: Search, reply: str) -> Outcome:
-    words = _EVIDENCE_LINE.sub(lambda line: _answer_within(line[1]), reply).strip()
-    options = search.episode.options
+    words, options = without_evidence(reply), search.episode.options
     choice = read_choice(words, options) if options else None
     by_letter = {letter(index): option for index, option in enumerate(options)}
     return Outcome(
@@ -26,6 +25,10 @@ def read_answer(search: Search, reply: str) -> Outcome:
         choice=choice,
         evidence=_distinct(_evidence(search, reply)),
     )
+
+
+def without_evidence(reply: str) -> str:
+    return _EVIDENCE_LINE.sub(lambda line: _answer_within(line[1]), reply).strip()
 
 
 def _answer_within(line: str) -> str:

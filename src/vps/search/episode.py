@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from vps.geometry import Box
 from vps.images import Region, Source, View
 from vps.models import Message, Reply, ToolCall, Usage
+from vps.models.messages import Text
 from vps.settings import Strategy
 
 Role = Literal["main", "reader"]
@@ -30,8 +31,8 @@ class Record(BaseModel):
 
     useful: bool
     priority: int  # 0 to 3
-    evidence: str
-    candidate_answer: str | None
+    evidence: Text
+    candidate_answer: Text | None
     bbox: Box | None  # converted to pixels of the original
     confidence: float  # 0 to 1: how likely the tile is to hold what is sought
 
@@ -110,8 +111,8 @@ Event = Message | ModelCall | GridStarted | Tile | Step | Outcome
 
 class Episode(BaseModel):
     version: Literal[1] = 1
-    question: str
-    options: list[str] = []
+    question: Text
+    options: list[Text] = []
     sources: list[Source]
     strategy: Strategy
     models: dict[Role, str]

@@ -61,16 +61,18 @@ async def grid_search(search: Search, arguments: GridSearch, step: Step) -> None
     else:
         boxes = [] if arguments.box is None else [arguments.box]
         regions = [locate(search, step, arguments.page, boxes)]
-    tiles = []
-    for region in regions:
-        shape = grid_shape(region.box.size, n) if search.settings.strips else (n, n)
-        tiles += _cut(search, region, *shape, search.settings.overlap)
+    tiles = [tile for region in regions for tile in grid_tiles(search, region, n)]
     try:
         await _read(search, tiles, step)
     except OverBudget as shortage:
         raise BadCall(f"this grid {shortage}; use a smaller n, zoom in, or answer") from None
     rest = f"\nNot searched yet: pages {ranges(p.number for p in waiting)}." if waiting else ""
     step.text, step.brief = full_report(search, tiles) + rest, dense_report(search, tiles) + rest
+
+
+def grid_tiles(search: Search, region: Region, n: int) -> list[Tile]:
+    shape = grid_shape(region.box.size, n) if search.settings.strips else (n, n)
+    return _cut(search, region, *shape, search.settings.overlap)
 
 
 async def sweep(search: Search, query: str | None = None) -> Step:

@@ -1,6 +1,7 @@
 """One search in progress: what its controller, tools and readers share."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -11,6 +12,7 @@ from vps.geometry import Coordinates, Frame
 from vps.images import Picture, Region, View
 from vps.models import Message, Model, Reply, Request
 from vps.search.budget import Budget
+from vps.search.context import LEAST_PIXELS
 from vps.search.episode import Episode, Event, ModelCall, Record, Role
 from vps.search.pages import Page
 from vps.search.prompting import Prompts
@@ -18,7 +20,6 @@ from vps.settings import Settings
 
 T = TypeVar("T")
 PAGES_SHOWN = 4
-TURNS = {"grid": 15, "zoom": 20, "direct": 1, "guided": 30}
 
 
 class Search:
@@ -34,7 +35,7 @@ class Search:
     ) -> None:
         self.episode, self.pages, self.models, self.settings = episode, pages, models, settings
         self.pictures = {picture.source.id: picture for picture in pictures}
-        self.budget = Budget(settings.limits, TURNS[episode.strategy], episode)
+        self.budget = Budget(settings.limits, episode, models["main"].family)
         self.turn = 0
         self.overview_pixels = self._overview_pixels()
         self.readings: dict[tuple[View, str | None], asyncio.Task[Record]] = {}  # by tile and query
@@ -112,20 +113,20 @@ class Search:
 
     @property
     def tile_pixels(self) -> int:
-        reader = self.models["reader"]
-        return _within_context(reader, reader.settings.pixels or reader.family.tile_pixels, 0.6)
+        return self._pixels("reader", self.models["reader"].family.tile_pixels, share=0.6)
 
     def _overview_pixels(self) -> int:
-        main = self.models["main"]
+        family = self.models["main"].family
         if self.episode.strategy == "direct":
-            return _within_context(main, main.settings.pixels or main.family.largest_pixels, 0.8)
-        return _within_context(main, main.settings.pixels or main.family.overview_pixels, 0.35)
+            return self._pixels("main", family.largest_pixels, share=0.8)
+        return self._pixels("main", family.overview_pixels, share=0.35)
 
-
-def _within_context(model: Model, pixels: int, share: float) -> int:
-    if model.context:
-        pixels = min(pixels, int(model.context * share) * model.family.pixels_per_token)
-    return min(pixels, model.family.largest_pixels)
+    def _pixels(self, role: Role, default: int, share: float) -> int:
+        """A role's pixel budget, held to a share of its context and of the question's tokens."""
+        model = self.models[role]
+        tokens = min(model.context or math.inf, self.settings.limits.tokens / 2)
+        room = max(LEAST_PIXELS, int(tokens * share) * model.family.pixels_per_token)
+        return min(model.settings.pixels or default, room, model.family.largest_pixels)
 
 
 async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:

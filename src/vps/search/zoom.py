@@ -1,8 +1,8 @@
 """zoom_in: a crop from the original pixels."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import AliasChoices, Field, field_validator
+from pydantic import AliasChoices, BeforeValidator, Field
 
 from vps.search.episode import Step
 from vps.search.report import place, sharpness
@@ -13,23 +13,22 @@ LEAST_SIDE = 160  # original pixels: less than this shows a thing without its su
 LONGEST_ASPECT = 5
 
 
+def one_or_many(value: Any) -> Any:
+    value = decoded(value)
+    lone = isinstance(value, list) and value and not isinstance(decoded(value[0]), list)
+    return [value] if lone else value
+
+
 class ZoomIn(Arguments):
     """Look closely at one region, cut from the original pixels. Several boxes give the one crop
     that encloses them all; to see separate places, make separate calls."""
 
-    boxes: list[Numbers] = Field(
+    boxes: Annotated[list[Numbers], BeforeValidator(one_or_many)] = Field(
         min_length=1,
         description="One or more boxes, each four numbers.",
         validation_alias=AliasChoices("boxes", "box", "bbox", "bbox_2d", "box_2d"),
     )
     page: int | None = Field(None, description="The page's number.")
-
-    @field_validator("boxes", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        value = decoded(value)
-        lone = isinstance(value, list) and value and not isinstance(decoded(value[0]), list)
-        return [value] if lone else value
 
 
 async def zoom_in(search: Search, arguments: ZoomIn, step: Step) -> None:

@@ -1,0 +1,67 @@
+import pytest
+
+from vps.errors import InputError
+from vps.settings import load_settings
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(text, encoding="utf-8"):
+        (tmp_path / "vps.toml").write_text(text, encoding=encoding)
+        return tmp_path / "vps.toml"
+
+    return write
+
+
+def test_flags_beat_assignments_then_the_environment_then_the_file(config, monkeypatch):
+    file = config('model = "file"')
+    assert load_settings(file).model.name == "file"
+    monkeypatch.setenv("VPS_MODEL", "environment")
+    assert load_settings(file, model=None).model.name == "environment"
+    assert load_settings(file, ["model=set"]).model.name == "set"
+    assert load_settings(file, ["model=set"], model="flag").model.name == "flag"
+
+
+def test_a_setting_beats_the_preset():
+    settings = load_settings(None, ["overlap=0.2"], preset="paper")
+    assert (settings.overlap, settings.regions) == (0.2, False)
+
+
+def test_a_reader_inherits_the_model_but_not_the_role(config):
+    file = config(
+        'concurrency = 7\n[model]\nname = "a@http://a/v1"\nframe = "pixels"\npixels = 9999'
+    )
+    reader = load_settings(file).role("reader")
+    assert (reader.name, reader.frame, reader.concurrency) == ("a@http://a/v1", "pixels", 7)
+    assert (reader.pixels, reader.thinking) == (None, False)
+
+
+def test_a_key_stays_with_the_model_that_it_was_written_for(config):
+    file = config('[model]\nname = "a@http://a/v1"\napi_key_env = "A_KEY"\ntemperature = 0.3')
+    other = load_settings(file, model="b@http://b/v1").role("model")
+    assert (other.api_key_env, other.temperature) == (None, 0.3)
+    assert load_settings(file, reader="b@http://b/v1").role("reader").api_key_env is None
+
+
+def test_credentials_in_an_address_are_never_stored():
+    settings = load_settings(model="a@https://me:secret@host/v1?key=secret")
+    assert settings.model_dump(mode="json")["model"]["name"] == "a@https://host/v1"
+
+
+def test_a_config_from_windows_reads_the_same(config):
+    assert load_settings(config("overlap = 0.2\r\n", "utf-8-sig")).overlap == 0.2
+
+
+@pytest.mark.parametrize(
+    "text, cause",
+    [
+        ("overlapp = 0.2", "no setting 'overlapp'"),
+        ("[reader]\ntemp = 1", "no setting 'reader.temp'"),
+        ('strategy = "best"', "'grid', 'zoom', 'direct' or 'guided'"),
+        ("concurrency = 0", "concurrency"),
+        ("overlap = ", "not TOML"),
+    ],
+)
+def test_a_bad_config_names_the_cause(config, text, cause):
+    with pytest.raises(InputError, match=cause):
+        load_settings(config(text))
