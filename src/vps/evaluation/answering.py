@@ -1,5 +1,6 @@
 """One job: open its picture, run the agent, and save what came of it."""
 
+import asyncio
 import math
 import time
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from vps.images import open_picture
 from vps.search import Agent
 from vps.search.episode import Episode, Event, GridStarted, ModelCall, Step, Tile
 from vps.tasks import Score
+
+SMALLEST_GRID = 9
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Answering:
                 self._set_aside(job, "input", str(error))
                 return False
         load.requests, load.memory = 1, 0
+        self.runner.look_again()
         episode.sources = [picture.source.model_copy(update={"path": str(path)})]
         if reason := self._outage(episode):
             self._set_aside(job, "outage", reason, episode)
@@ -141,6 +145,10 @@ class Answering:
         """Keeps `load` at the number of requests that a search is waiting for."""
         tiles = 0
 
+        def update() -> None:
+            load.requests = 1 if self._agent.main.in_process else max(1, tiles)
+            self.runner.look_again()
+
         def watch(event: Event) -> None:
             nonlocal tiles
             match event:
@@ -152,17 +160,26 @@ class Answering:
                     tiles = 0
                 case ModelCall() if event.reply:
                     self._last_reply = time.monotonic()
-            if not self._agent.main.in_process:
-                load.requests = max(1, tiles)
-                self.runner.look_again()
+                    return
+                case _:
+                    return
+            update()
 
+        if _has_readers(self._agent) and not self._agent.main.in_process:
+            # A new search is about to ask for a grid. Counting that for a moment makes a run
+            # start gradually, and not with a picture open for each of the server's places.
+            load.requests = SMALLEST_GRID
+            asyncio.get_running_loop().call_later(1, update)
         return watch
+
+
+def _has_readers(agent: Agent) -> bool:
+    return agent.strategy in ("grid", "guided")
 
 
 def _requests_to_keep(agent: Agent) -> int:
     if agent.main.in_process:
         # These count questions. More would only share the same processor, and inflate latencies.
         return max(2, agent.main.concurrency // 8)
-    uses_reader = agent.strategy in ("grid", "guided")
-    limit = max(agent.main.concurrency, agent.reader.concurrency if uses_reader else 0)
+    limit = max(agent.main.concurrency, agent.reader.concurrency if _has_readers(agent) else 0)
     return math.ceil(limit * 1.5)  # a queue, so that a freed place is taken at once
