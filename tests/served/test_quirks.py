@@ -212,6 +212,21 @@ async def test_a_server_that_cannot_call_tools_still_works(picture, refusal):
     assert server.count == 3
 
 
+@pytest.mark.parametrize("shown", [False, True])
+async def test_tools_that_a_chat_template_drops_go_in_the_prompt(shown):
+    def serve(seen):
+        return completion("ok", usage=(seen.tokens + 50 * len(seen.tools) * shown, 1))
+
+    listing = Raw(200, {"data": [{"id": "a.gguf", "owned_by": "llamacpp", "meta": {"n_ctx": 999}}]})
+    with standin(serve, listing=listing) as server:
+        model = served(server.model)
+        for _ in range(2):
+            await model.generate(question(tools=[GRID]))
+    last = server.seen[-1]
+    assert (bool(last.tools), "Reads every tile." in last.text) == (shown, not shown)
+    assert (server.count, model.context) == (4, 999)
+
+
 async def test_a_prompt_that_was_silently_cut_is_reported_once(monkeypatch, caplog):
     with standin(lambda seen: completion("ok", usage=(min(seen.tokens, 2048), 1))) as server:
         monkeypatch.setenv("OLLAMA_HOST", server.url)

@@ -12,7 +12,7 @@ from asking import GRID, question, served, user, view_of
 from PIL import Image
 
 from vps.errors import ContextOverflow, Outage
-from vps.models import Message, Request, ToolCall
+from vps.models import Family, Message, Request, ToolCall
 
 pytestmark = pytest.mark.model
 
@@ -64,6 +64,14 @@ async def test_it_takes_a_history_with_a_broken_call_and_a_crop(url, picture, to
     request = Request(messages, {picture.source.id: picture}, tools=[GRID], max_tokens=4)
     reply = await served(url, tool_calls=tool_calls, temperature=0).generate(request)
     assert reply.usage.input_tokens > 64 and reply.usage.output_tokens
+
+
+async def test_it_is_noticed_that_the_template_has_no_tools(url):
+    model = served(url)
+    await model.prepare()
+    model.family = Family()  # as for a model whose name tells nothing
+    await model.generate(question(tools=[GRID], max_tokens=1))
+    assert not model.calls_natively
 
 
 async def test_its_errors_are_understood(url):

@@ -40,8 +40,12 @@ class Listed(Lenient):
         return self.owned_by == "library"
 
     @property
+    def on_llama_server(self) -> bool:
+        return self.owned_by == "llamacpp"
+
+    @property
     def on_transformers_serve(self) -> bool:
-        return isinstance(self.status, dict) and self.owned_by != "llamacpp"
+        return isinstance(self.status, dict) and not self.on_llama_server
 
 
 class _Listing(Lenient):
@@ -63,7 +67,7 @@ async def look_up(
         address = replace(address, model=names[0], name=f"{names[0]}@{address.name}")
     if any(listed.on_ollama for listed in listing):
         address = replace(address, provider=OLLAMA)
-    if len(listing) == 1 and listing[0].owned_by == "llamacpp":  # it answers to any name
+    if len(listing) == 1 and listing[0].on_llama_server:  # it answers to any name
         return address, listing[0], names
     return address, next((each for each in listing if each.id == address.model), None), names
 

@@ -63,6 +63,7 @@ class ServedModel(Model):
         aliases = f"{listed.id} {listed.root}" if listed else ""
         self.family = family_of(f"{address.model} {aliases}")
         self._may_drop_images = bool(listed and listed.on_transformers_serve)
+        self._may_drop_tools = self._may_drop_images or bool(listed and listed.on_llama_server)
 
     @property
     def calls_natively(self) -> bool:
@@ -109,6 +110,10 @@ class ServedModel(Model):
         self._settle(address, listed)
 
     async def _generate(self, request: Request) -> Reply:
+        await self._prepare_once()
+        unsettled = self._may_drop_tools and not self.settings.tool_calls
+        if request.tools and unsettled and self.calls_natively:
+            await self._check_tools(request)
         if request.max_tokens:
             request = replace(request, max_tokens=request.max_tokens + self._room_to_think)
         completion = await self._complete(request, scoring=False)
@@ -205,6 +210,16 @@ class ServedModel(Model):
             self.context, self.context_assumed = fault.limit, False
         if fault.limit and fault.kind is Kind.TOO_MANY_IMAGES:
             self._most_images = fault.limit
+
+    async def _check_tools(self, request: Request) -> None:
+        """A chat template that knows no tools leaves them out, and the prompt grows no longer."""
+        bare = Request([Message(role="user", parts=("Hello.",))], owner=request.owner)
+        probes = bare, replace(bare, tools=request.tools)
+        without, offered = [(await self._complete(probe, scoring=True)).spent for probe in probes]
+        if self._may_drop_tools and 0 < offered.input_tokens <= without.input_tokens:
+            self._quirks.add(TOOLS_AS_TEXT)
+            remark_on(TOOLS_AS_TEXT, self.name, self.settings)
+        self._may_drop_tools = False
 
     async def _check_count(self, request: Request, chat: Chat, counted: int) -> None:
         """Some servers drop images or old messages unasked, and only their count shows it."""

@@ -23,7 +23,7 @@ _OTHER_NAMES = {  # what errors call a field
 }
 _ABOUT_TOOLS = r"\btools?\b|tool.(call|choice)|function.(call|declaration)|roles must alternate"
 _REMARKS = {
-    TOOLS_AS_TEXT: "%(name)s refuses tool calls, so its tools are described in the prompt.",
+    TOOLS_AS_TEXT: "%(name)s does not take tools, so they are described in the prompt.",
     TOOLS_WITHOUT_REASONING: "%(name)s takes tools only without reasoning, so reasoning is off.",
 }
 
