@@ -1,0 +1,162 @@
+"""The live page: upload a picture, ask, and follow the search."""
+
+import asyncio
+import base64
+import secrets
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, suppress
+from functools import cache
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import HTMLResponse, StreamingResponse
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from vps.errors import VpsError
+from vps.images import Picture, open_picture
+from vps.images.inputs import Original
+from vps.images.scratch import NamedScratch
+from vps.search import Agent, Episode
+from vps.search.episode import Event
+from vps.serving.pages.shelf import Shelf, picture_router
+from vps.serving.refusals import Refusal, refusal_for
+from vps.serving.traffic import Admission
+from vps.tasks.scenes import demo_scene
+from vps.viewer.page import viewer_page
+from vps.viewer.story import Story, Unfolding, describe, tell
+
+UPLOAD_BYTES = 2_000_000_000
+BODY_LIMITS = {"/page/uploads": UPLOAD_BYTES}
+UPLOADS_AT_ONCE = 4
+QUIET_SECONDS = 10  # proxies close a stream that says nothing for long
+FRAME_SECONDS = 0.05
+
+
+class Question(BaseModel):
+    question: str
+    options: list[str] = []
+
+
+def live_router(agent: Agent, admission: Admission) -> APIRouter:
+    """Searches count against `admission`. The site must allow BODY_LIMITS."""
+    router, shelf, uploads = APIRouter(), Shelf(_gone), Admission(UPLOADS_AT_ONCE)
+    router.include_router(picture_router(shelf))
+
+    @router.get("/")
+    def page() -> HTMLResponse:
+        model, most_bytes = agent.main.name, UPLOAD_BYTES
+        return HTMLResponse(viewer_page("live", "Ask", model=model, most_bytes=most_bytes))
+
+    @router.get("/page/demo")
+    async def demo() -> dict[str, str]:
+        with uploads.slot():
+            return await asyncio.to_thread(_demo)
+
+    @router.post("/page/uploads")
+    async def upload(
+        request: Request, name: Annotated[str, Query(max_length=255)] = "image"
+    ) -> dict[str, Any]:
+        if shelf.full:
+            raise Refusal(429, "The server is searching too many pictures; try again soon.")
+        key, settings = secrets.token_urlsafe(), agent.settings
+        with uploads.slot():
+            scratch = NamedScratch(int(request.headers.get("content-length", 0)))
+            try:
+                async for chunk in request.stream():
+                    await asyncio.to_thread(scratch.write, chunk)
+                original = Original(name, scratch.path, scratch)
+                opening = open_picture(original, pages=settings.pages, dpi=settings.dpi)
+                async with shelf.use(key, opening) as picture:
+                    return {"key": key, "source": describe(picture.source)}
+            except BaseException:
+                scratch.close()
+                raise
+
+    @router.delete("/page/pictures/{key}", status_code=204)
+    async def discard(key: str) -> None:
+        shelf.drop(key)
+
+    async def admitted(key: str) -> AsyncIterator[Picture]:
+        """A dependency, because that lasts until the response has ended, however it ends."""
+        with admission.slot():
+            async with shelf.use(key) as picture:
+                yield picture
+
+    @router.post("/page/pictures/{key}/questions")
+    async def ask(
+        asked: Question,
+        picture: Annotated[Picture, Depends(admitted)],
+        cleanup: Annotated[AsyncExitStack, Depends(_until_the_response_ends)],
+    ) -> StreamingResponse:
+        """JSON Lines: the story so far, whenever it has changed, and last the whole of it."""
+        search = _Followed(agent, picture, asked)
+        cleanup.push_async_callback(search.stop)
+        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
+        return StreamingResponse(search.lines(), media_type="application/x-ndjson", headers=headers)
+
+    return router
+
+
+@cache
+def _demo() -> dict[str, str]:
+    task = demo_scene()
+    assert isinstance(task.image, bytes)
+    return {"question": task.question, "jpeg": base64.b64encode(task.image).decode()}
+
+
+async def _gone(key: str) -> Picture:
+    raise Refusal(404, "The server no longer has this picture; open it again.")
+
+
+async def _until_the_response_ends() -> AsyncIterator[AsyncExitStack]:
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+class _Followed:
+    """A running search. A slow client gets fewer updates, and never a backlog of them."""
+
+    def __init__(self, agent: Agent, picture: Picture, asked: Question) -> None:
+        models = {"main": agent.main.name, "reader": agent.reader.name}
+        known = {"sources": [picture.source], "strategy": agent.strategy, "models": models}
+        self._unfolding = Unfolding(Episode.model_validate(dict(asked) | known))
+        self._changed, self._sent = asyncio.Event(), list[bytes]()
+        self._search = asyncio.create_task(
+            agent.run(asked.question, [picture], options=asked.options, on_event=self._record)
+        )
+        self._search.add_done_callback(lambda _: self._changed.set())
+
+    async def lines(self) -> AsyncIterator[bytes]:
+        while not self._search.done():
+            self._changed.clear()
+            started = time.monotonic()
+            line = self._line(self._unfolding.tell())
+            # Telling a long story takes a while, and gets a tenth of the time at most.
+            pause = max(FRAME_SECONDS, 10 * (time.monotonic() - started))
+            yield line
+            await asyncio.wait([self._search], timeout=pause)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), QUIET_SECONDS)
+        try:
+            yield self._line(tell(self._search.result()))
+        except VpsError as error:
+            yield to_json(refusal_for(error).body) + b"\n"
+
+    async def stop(self) -> None:
+        self._search.cancel()
+        await asyncio.gather(self._search, return_exceptions=True)
+
+    def _record(self, event: Event) -> None:
+        self._unfolding.record(event)
+        self._changed.set()
+
+    def _line(self, story: Story) -> bytes:
+        """A turn that is as it was last sent goes as null."""
+        before, self._sent = self._sent, list(map(to_json, story["turns"]))
+        turns = [
+            None if before[index : index + 1] == [self._sent[index]] else turn
+            for index, turn in enumerate(story["turns"])
+        ]
+        return to_json(story | {"turns": turns}) + b"\n"
