@@ -112,3 +112,10 @@ def test_an_ambiguous_table_is_refused_with_its_line(tmp_path, text, problem):
     (table := tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=problem):
         compare(table, table)
+
+
+def test_whole_numbers_saved_as_decimals_are_the_same_numbers(tmp_path):
+    sheet = tmp_path / "b.csv"
+    sheet.write_text("id,replicate,correct\n0.0,1,1.0\n1.0,1.0,1.0\n0.0,2,1.0\n1.0,2.0,0.0\n")
+    result = compare(counts(tmp_path / "a.jsonl", [1], 2), sheet)
+    assert (result.b.accuracy, round(result.b.sd, 1), result.notes) == (75, 35.4, [])

@@ -184,3 +184,12 @@ def test_tasks_without_gold_are_for_batch(tmp_path):
     assert (summary.complete, summary.total, summary.accuracy) == (True, 2, None)
     with pytest.raises(InputError, match="no gold answer"):
         score(tmp_path / "run")
+
+
+def test_an_images_questions_are_resampled_together_unless_it_is_the_only_one(tmp_path):
+    with standin(policy()) as server:
+        for images, groups in [(2, 2), (1, 6)]:
+            tasks = write_tasks(tmp_path, 6, image=lambda n, images=images: f"{n % images}.png")
+            evaluate(tasks, run := tmp_path / f"run{images}", model=server.model, strategy="direct")
+            assert compare(run, run).groups == groups
+            assert compare(run, run, by="question").groups == 6

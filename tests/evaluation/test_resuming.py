@@ -221,14 +221,26 @@ def test_shards_merge_into_the_whole_run_with_their_images(tmp_path, cli):
         assert Path(line["episode"]["sources"][0]["path"]).is_file()
 
 
-def test_enough_questions_run_to_fill_the_server_and_no_more(tmp_path):
+@pytest.mark.parametrize("strategy", ["direct", "grid"])
+def test_enough_questions_run_to_fill_the_server_and_no_more(tmp_path, strategy):
     async def handler(seen):
         await asyncio.sleep(0.5)
         return "red"
 
     updates = []
     with standin(handler) as server:
-        direct(server, write_tasks(tmp_path, 24), concurrency=8, on_progress=updates.append)
+        options = {"model": server.model, "strategy": strategy, "concurrency": 8}
+        evaluate(write_tasks(tmp_path, 24), tmp_path / "run", on_progress=updates.append, **options)
     assert server.peak == 8
     assert [update.done for update in updates] == list(range(25))
     assert (updates[-1].correct, updates[-1].tokens > 0) == (24, True)
+
+
+def test_moved_pictures_are_found_again_without_asking_again(tmp_path):
+    (tmp_path / "old").mkdir()
+    with standin(policy()) as server:
+        direct(server, write_tasks(tmp_path / "old", 2))
+        direct(server, (tmp_path / "old").rename(tmp_path / "new") / "tasks.jsonl")
+    assert server.count == 2
+    for line in read_lines(tmp_path / "new" / "run" / "episodes.jsonl"):
+        assert Path(line["episode"]["sources"][0]["path"]).is_file()

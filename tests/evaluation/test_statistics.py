@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from vps.evaluation.statistics import auc, bootstrap, mcnemar, pass_at, share_interval
+from vps.evaluation.statistics import auc, bootstrap, flip_test, mcnemar, pass_at, share_interval
 
 
 def clustered(random, questions):
@@ -55,6 +55,13 @@ def test_one_group_has_no_error_bar_and_a_perfect_score_has_a_wide_one():
 @given(st.integers(0, 300), st.integers(1, 300))
 def test_mcnemar_is_the_exact_binomial_test(wins, losses):
     assert mcnemar(wins, losses) == pytest.approx(stats.binomtest(wins, wins + losses).pvalue)
+
+
+@pytest.mark.parametrize(("wins", "losses"), [(24, 12), (7, 15), (6, 0), (0, 0)])
+def test_flipping_single_rows_is_mcnemars_test(wins, losses):
+    differences = [1] * wins + [-1] * losses + [0] * 9
+    p = flip_test(differences, range(len(differences)))
+    assert p == pytest.approx(mcnemar(wins, losses), abs=0.01)
 
 
 def test_mcnemar_without_discordant_rows():

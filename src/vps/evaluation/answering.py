@@ -49,6 +49,7 @@ class Answering:
         self._scorer, self._judge = scorer, judge
         self._progress, self._on_progress = progress, on_progress
         self._last_reply = time.monotonic()
+        self._starting = _has_readers(agent) and not agent.main.in_process
         self.runner = Runner(_requests_to_keep(agent))
 
     async def answer(self, job: Job, load: Load) -> bool | None:
@@ -63,7 +64,7 @@ class Answering:
         with picture:
             load.hold(picture)
             self.runner.look_again()
-            path = await picture.save(self._folder.images.absolute())
+            path = await picture.save(self._folder.images)
             try:
                 # Nothing else of the task goes to the agent.
                 episode = await self._agent.run(
@@ -76,13 +77,13 @@ class Answering:
             except InputError as error:
                 self._set_aside(job, "input", str(error))
                 return False
+        self._starting = False
         load.requests, load.memory = 1, 0
         self.runner.look_again()
-        episode.sources = [picture.source.model_copy(update={"path": str(path)})]
         if reason := self._outage(episode):
             self._set_aside(job, "outage", reason, episode)
             return False
-        return await self._save(job, episode, path)
+        return await self._save(job, episode, task.image if isinstance(task.image, Path) else path)
 
     async def _save(self, job: Job, episode: Episode, image: Path) -> bool:
         line = Line(
@@ -92,9 +93,10 @@ class Answering:
             status=episode.outcome.status,
             position=job.position,
             ended=time.time(),
-            task=job.task.model_copy(update={"image": image}),
+            task=job.task,
             episode=episode,
         )
+        line.point_at(image)
         score = line.score = self._scorer(line)
         self._folder.episodes.append(line)  # before the judge, who may be slow or out
         if self._judge:
@@ -165,9 +167,9 @@ class Answering:
                     return
             update()
 
-        if _has_readers(self._agent) and not self._agent.main.in_process:
-            # A new search is about to ask for a grid. Counting that for a moment makes a run
-            # start gradually, and not with a picture open for each of the server's places.
+        if self._starting:
+            # The first searches are about to ask for grids. Counting those for a moment makes a
+            # run start gradually, and not with a picture open for each of the server's places.
             load.requests = SMALLEST_GRID
             asyncio.get_running_loop().call_later(1, update)
         return watch

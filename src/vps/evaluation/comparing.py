@@ -10,10 +10,7 @@ from pydantic import BaseModel
 from vps.errors import InputError
 from vps.evaluation.results import Results, read_results
 from vps.evaluation.rows import Grouping, Row, by_id, groups_of, replicate_deviation, share_right
-from vps.evaluation.statistics import Interval, bootstrap, mcnemar, pass_at
-
-# With fewer groups that differ, even all of them falling one way is likelier than 5%.
-LEAST_DIFFERING_GROUPS = 6
+from vps.evaluation.statistics import Interval, bootstrap, flip_test, mcnemar, pass_at
 
 Replicates = list[Row]
 Finishers = Literal["both", "only_a", "only_b", "neither"]
@@ -117,9 +114,10 @@ class Paired:
         return Contrast(a=fmean(a), b=fmean(b), difference=fmean(differences), interval=interval)
 
     def better(self, a: Sequence[float], b: Sequence[float]) -> Literal["a", "b"] | None:
-        differing = {group for group, x, y in zip(self.groups, a, b, strict=True) if x != y}
-        interval = self.contrast(a, b).interval
-        if interval is None or len(differing) < LEAST_DIFFERING_GROUPS:
+        """On few rows a bootstrap is too sure of itself, so an exact test must agree."""
+        differences = [second - first for first, second in zip(a, b, strict=True)]
+        interval = bootstrap(differences, self.groups)
+        if interval is None or flip_test(differences, self.groups) > 0.05:
             return None
         return "b" if interval[0] > 1e-9 else "a" if interval[1] < -1e-9 else None
 
@@ -211,6 +209,16 @@ def _by_completion(right: list[list[float]], ended: list[list[float]]) -> dict[F
 
 def _cautions(results: Sequence[Results]) -> list[str]:
     notes = [f"{r.name} has {r.missing} episodes left to run." for r in results if r.missing]
+    for each in results:
+        labels, ids = {row.replicate for row in each.rows}, {row.id for row in each.rows}
+        if not each.missing and len(each.rows) < len(labels) * len(ids):
+            notes.append(
+                f"Not every row of {each.name} has all of the replicates {sorted(labels)[:8]}; "
+                "its deviation counts only those that are whole."
+            )
+    images = {row.image for each in results for row in each.rows if row.image}
+    if len(images) == 1:
+        notes.append("Every question is about one image, so the result holds for that one alone.")
     if len(scorers := {r.scorer for r in results if r.scorer}) > 1:
         notes.append(f"The scorers differ ({' and '.join(sorted(scorers))}); see vps score.")
     return notes

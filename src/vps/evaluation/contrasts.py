@@ -47,14 +47,20 @@ class Matrix(BaseModel):
     version: Literal[1] = 1
     cells: list[Cell]
     contrasts: list[Effect]
+    notes: list[str]
 
 
-def contrasts_of(cells: Sequence[Cell], exclude: Sequence[str] = ()) -> list[Effect]:
-    effects = []
+def matrix_of(cells: list[Cell], exclude: Sequence[str] = ()) -> Matrix:
+    effects, notes = [], []
     for tasks in dict.fromkeys(cell.tasks for cell in cells):
         own = [cell for cell in cells if cell.tasks == tasks]
         # A folder may hold more rows than the others, from an earlier, higher limit.
         paired = Paired([read_results(cell.folder) for cell in own], common=True, exclude=exclude)
+        if (rows := len(paired.groups)) < max(paired.sizes):
+            notes.append(
+                f"Differences on {tasks} count {rows} rows, which all runs share and none "
+                f"excludes; accuracies count each run's own, up to {max(paired.sizes)}."
+            )
         right = dict(zip((cell.arm for cell in own), paired.values(percent_right), strict=True))
         for factor, a, b in _pairs(list(right)):
             expected = right[a]
@@ -73,7 +79,7 @@ def contrasts_of(cells: Sequence[Cell], exclude: Sequence[str] = ()) -> list[Eff
                     better=paired.better(expected, right[b]),
                 )
             )
-    return effects
+    return Matrix(cells=cells, contrasts=effects, notes=notes)
 
 
 def _pairs(arms: Sequence[Arm]) -> Iterator[tuple[Factor, Arm, Arm]]:

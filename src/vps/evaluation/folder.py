@@ -1,6 +1,6 @@
 """The run folder: which files it holds, and how each is read."""
 
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,7 +14,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.config = self.path / "config.json"
-        self.images = self.path / "images"  # of tasks whose images have no path
+        self.images = self.path.resolve() / "images"  # of tasks whose images have no path
         self.episodes = Journal(self.path / "episodes.jsonl", Line)
         self.setbacks = Journal(self.path / "setbacks.jsonl", Setback)
         self.superseded = Journal(self.path / "superseded.jsonl", Line)
@@ -42,6 +42,10 @@ class RunFolder:
             if path.exists():
                 raise InputError(f"{path} exists but belongs to no run; use another folder.")
         return None
+
+    def copy_for(self, line: Line) -> Path:
+        """Where this folder keeps a line's image if it has no path, wherever the line was made."""
+        return self.images / PureWindowsPath(str(line.task.image)).name
 
     def forget_figures(self) -> None:
         """Call before the episodes change, so that old figures never pass for new ones."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, computed_field
@@ -36,6 +37,11 @@ class Line(BaseModel):
     @property
     def content(self) -> str:
         return content_of(self.task, self.episode.sources[0].sha256)
+
+    def point_at(self, image: Path) -> None:
+        """Say where the image's file is now."""
+        self.task = self.task.model_copy(update={"image": image})
+        self.episode.sources = [self.episode.sources[0].model_copy(update={"path": str(image)})]
 
 
 def content_of(task: Task, image_sha256: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from vps.evaluation.contrasts import Arm, Cell, Effect, Matrix
 from vps.evaluation.tables import Table, number, signed, span, with_deviation
+from vps.evaluation.verdict import too_few
 
 
 def matrix_blocks(matrix: Matrix) -> list[Table | str]:
@@ -14,14 +15,7 @@ def matrix_blocks(matrix: Matrix) -> list[Table | str]:
             for e in matrix.contrasts
         ]
         blocks.append(Table(["Tasks", "Contrast", "Δ", "95% interval"], rows, labels=2))
-    if excluded := [cell for cell in matrix.cells if cell.summary.after_exclusion]:
-        sizes = {
-            f"{part.total} of {cell.summary.total} episodes of {cell.tasks}": None
-            for cell in excluded
-            if (part := cell.summary.after_exclusion)
-        }
-        blocks.append(f"Accuracies count all rows; differences count {', '.join(sizes)}.")
-    return blocks + list(_verdicts(matrix))
+    return [*blocks, *matrix.notes, *_verdicts(matrix)]
 
 
 def mean_tokens(cell: Cell) -> float:
@@ -114,7 +108,8 @@ def _verdicts(matrix: Matrix) -> Iterator[str]:
             opening = f"Searching {'helps' if gain > 0 else 'hurts'} {who}"
         base, spent = (mean_tokens(cells[arm, effect.tasks]) for arm in (plain, search))
         price = f", for {spent / base:.1f}× the tokens" if base else ""
+        doubt = "" if effect.better else too_few(interval)
         yield (
             f"{opening} on {effect.tasks}: {search.strategy} scores {signed(gain)} points against "
-            f"direct (95% interval {span(interval, sign='+')}){price}."
+            f"direct (95% interval {span(interval, sign='+')}){price}{doubt}."
         )

@@ -79,12 +79,10 @@ def _lines(folders: Sequence[RunFolder], merged: RunFolder) -> Iterator[Line]:
             if (key := (line.id, line.replicate)) in seen:  # it changed shards with an edited file
                 continue
             seen.add(key)
-            saved = folder.images / str(line.task.image).replace("\\", "/").rpartition("/")[2]
+            saved, copy = folder.copy_for(line), merged.copy_for(line)
             if saved.is_file():
-                line.task.image = (merged.images / saved.name).absolute()
-                if not line.task.image.exists():
+                if not copy.exists():
                     merged.images.mkdir(exist_ok=True)
-                    Path(shutil.copy(saved, merged.images / ".draft")).replace(line.task.image)
-                source = line.episode.sources[0]
-                line.episode.sources[0] = source.model_copy(update={"path": str(line.task.image)})
+                    Path(shutil.copy(saved, merged.images / ".draft")).replace(copy)
+                line.point_at(copy)
             yield line

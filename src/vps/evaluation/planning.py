@@ -59,7 +59,7 @@ def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Surve
     replicates: defaultdict[str, set[int]] = defaultdict(set)
     texts = set()
     for line in folder.episodes:
-        held[line.content][line.id] = _rest(line.position, line.task)
+        held[line.content][line.id] = _rest(line.position, line.task, folder)
         replicates[line.id].add(line.replicate)
         texts.add(digest(line.task.question, line.task.options))
         found.scored += line.score is not None
@@ -77,7 +77,7 @@ def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Surve
         asked = digest(task.question, task.options) in texts
         if asked and (same := held.get(content_of(task, sha256(task.image)))):
             old = task.id if task.id in same else next(iter(same))
-            if same.pop(old) != _rest(position, task):
+            if same.pop(old) != _rest(position, task, folder):
                 path = task.image if isinstance(task.image, Path) else b""
                 found.edited[old] = position, task.model_copy(update={"image": path})
             found.stale.discard(old)
@@ -105,7 +105,9 @@ def bring_up_to_date(
                 continue
             if line.id in found.edited:
                 line.position, task = found.edited[line.id]
-                line.task = task.model_copy(update={"image": task.image or line.task.image})
+                image = task.image if isinstance(task.image, Path) else folder.copy_for(line)
+                line.task = task
+                line.point_at(image)
                 line.id, line.score = task.id, scorer(line)
             yield line
 
@@ -130,8 +132,10 @@ def _in_shard(position: int, plan: Plan) -> bool:
     return position % count == index - 1
 
 
-def _rest(position: int, task: Task) -> str:
-    return digest(position, task.model_dump_json(exclude={"image"}))
+def _rest(position: int, task: Task, folder: RunFolder) -> str:
+    """A digest of what may change while the question stays the same."""
+    embedded = isinstance(task.image, bytes) or task.image.parent == folder.images
+    return digest(position, task.model_dump_json(exclude={"image"} if embedded else None))
 
 
 def _sha256(image: Path | bytes) -> str:

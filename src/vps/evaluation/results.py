@@ -1,7 +1,8 @@
 """Results to compare: a run folder, or a table from any other tool."""
 
 import math
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vps import tasks
@@ -46,7 +47,7 @@ def _table(name: str, path: Path) -> Results:
         status = cells.text("status")
         row = Row(
             id=cells.text("id") or "",
-            replicate=cells.text("replicate") or "1",
+            replicate=_whole(cells.text("replicate") or "1"),
             correct=_truth(cells, "correct"),
             completed=_truth(cells, "completed") if cells.text("completed") else _ended(status),
             tool_calls=_count(cells, "tool_calls"),
@@ -59,7 +60,16 @@ def _table(name: str, path: Path) -> Results:
         if groups.setdefault(row.id, row.group) != row.group:
             raise cells.error(f"the id {row.id!r} was in another group above")
         rows[row.id, row.replicate] = row
-    return Results(name, list(rows.values()))
+    listed = list(rows.values())
+    if all(re.fullmatch(r"\d+[.,]0+", row.id) for row in listed):  # a column saved as decimals
+        listed = [replace(row, id=_whole(row.id)) for row in listed]
+    return Results(name, listed)
+
+
+def _whole(text: str) -> str:
+    """One spelling for a whole number, which a spreadsheet may save as 2.0 or 2,00."""
+    found = re.fullmatch(r"(\d{1,18})([.,]0+)?", text)
+    return str(int(found[1])) if found else text
 
 
 def _ended(status: str | None) -> bool | None:
@@ -69,9 +79,7 @@ def _ended(status: str | None) -> bool | None:
 
 def _truth(cells: tasks.Row, column: str) -> bool:
     text = cells.text(column) or ""
-    word = text.lower()
-    if word[:2] in ("0.", "0,", "1.", "1,") and not word[2:].strip("0"):
-        word = word[0]
+    word = _whole(text.lower())
     if word not in _TRUE + _FALSE:
         raise cells.error(f"{column} is {text!r}; write true or false, or 1 or 0")
     return word in _TRUE

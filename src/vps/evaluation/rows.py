@@ -36,13 +36,14 @@ class Row:
     @classmethod
     def of(cls, line: Line) -> "Row":
         task, source = line.task, line.episode.sources[0]
+        names_image = task.group == source.id or Path(task.group or "").name == source.name
         return cls(
             id=line.id,
             replicate=sys.intern(str(line.replicate)),
             correct=line.correct,
             completed=line.status == "answered",
             tool_calls=len(line.episode.steps),
-            group=task.group,
+            group=None if names_image else task.group,  # the hash also catches copies
             image=sys.intern(source.id),
             image_name=sys.intern(source.name),
             question=digest(task.question, sorted(task.options), source.sha256),

@@ -1,5 +1,6 @@
 """Score a saved run again, from its folder alone."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from vps.evaluation.summary import Summary
 from vps.models import Model, open_model
 from vps.settings import ModelSettings, Settings, load_settings
 from vps.tasks import Score
+
+log = logging.getLogger(__name__)
 
 
 def score(
@@ -50,6 +53,8 @@ def score(
             write_scores(folder, chosen.known if chosen else by_rules)
             config.scorer = chosen.model.name if chosen else "rules"
             config.judge = chosen.describe() if chosen else None
+        else:
+            log.info("The verdicts of %s are kept; --judge or --rules scores anew.", config.scorer)
         if exclude is not None:
             config.plan = config.plan.model_copy(update={"exclude": list(exclude)})
         write_json(folder.config, config)

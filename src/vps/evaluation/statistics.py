@@ -73,11 +73,26 @@ def bootstrap(
     return float(low), float(high)
 
 
+def flip_test(differences: Sequence[float], groups: Sequence[Hashable]) -> float:
+    """The chance of a total this far from zero, were each group's sign a coin's toss.
+
+    It is McNemar's test carried over to groups and replicates, and holds for however few.
+    """
+    sums, _ = _by_group(differences, groups)
+    sizes, repeats = np.unique(np.abs(sums).round(9), return_counts=True)
+    random, totals = np.random.default_rng(0), np.zeros(RESAMPLES)
+    for size, count in zip(sizes, repeats, strict=True):
+        totals += size * (2 * random.binomial(count, 0.5, RESAMPLES) - count)
+    return float((np.abs(totals) >= abs(sums.sum()) - 1e-6).mean())
+
+
 def mcnemar(wins: int, losses: int) -> float:
     """The exact two-sided p-value for these counts of discordant rows."""
     from scipy.special import bdtr
 
-    return min(1.0, 2 * float(bdtr(min(wins, losses), wins + losses, 0.5)))
+    if abs(wins - losses) <= 1:
+        return 1.0
+    return 2 * float(bdtr(min(wins, losses), wins + losses, 0.5))
 
 
 def auc(positives: Sequence[float], negatives: Sequence[float]) -> float | None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from vps.background import wait
 from vps.errors import InputError, Outage
-from vps.evaluation.contrasts import Arm, Cell, Matrix, contrasts_of
+from vps.evaluation.contrasts import Arm, Cell, Matrix, matrix_of
 from vps.evaluation.evaluating import OnProgress, run, split_options
 from vps.evaluation.folder import write_json
 from vps.evaluation.lines import digest
@@ -54,7 +54,7 @@ def matrix(
                 error = InputError if summary.bad_inputs and not summary.outages else Outage
                 raise error(f"{folder}: {' '.join(shortfalls(summary))}")
             cells.append(Cell(tasks=name, arm=arm, folder=folder, summary=summary))
-    result = Matrix(cells=cells, contrasts=contrasts_of(cells, plan.exclude))
+    result = matrix_of(cells, plan.exclude)
     write_json(out / "matrix.json", result)
     plot_accuracy_against_cost(result, out / "cost.png")
     with replacing(out / "matrix.md") as file:

@@ -1,18 +1,26 @@
 """A comparison in words and tables."""
 
 from vps.evaluation.comparing import Comparison, Contrast
+from vps.evaluation.statistics import Interval
 from vps.evaluation.tables import Table, number, signed, span, with_deviation
 
 
-def verdict(comparison: Comparison, a: str = "A", b: str = "B") -> str:
+def verdict(comparison: Comparison) -> str:
     figures = (
         f"{comparison.b.accuracy:.1f}% against {comparison.a.accuracy:.1f}%, "
         f"{signed(comparison.difference)} points, "
         f"95% interval {span(comparison.interval, sign='+')}"
     )
     if comparison.better:
-        return f"{b} is {'better' if comparison.better == 'b' else 'worse'} than {a}: {figures}."
-    return f"These {comparison.rows} rows do not tell whether {b} is better than {a}: {figures}."
+        return f"B is {'better' if comparison.better == 'b' else 'worse'} than A: {figures}."
+    opening = f"These {comparison.rows} rows do not tell whether B is better than A"
+    return f"{opening}: {figures}{too_few(comparison.interval)}."
+
+
+def too_few(interval: Interval | None) -> str:
+    """Why there is no verdict, where the interval alone would give one."""
+    excludes_zero = interval and (interval[0] > 1e-9 or interval[1] < -1e-9)
+    return ", but too few rows differ to rule out chance" if excludes_zero else ""
 
 
 def comparison_blocks(comparison: Comparison) -> list[Table | str]:
