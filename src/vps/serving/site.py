@@ -1,5 +1,6 @@
 """A guarded FastAPI app, and the socket that it listens on."""
 
+import asyncio
 import os
 import socket
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from vps.errors import InputError
 from vps.serving.guard import HEALTH, Guard, is_loopback
 from vps.serving.refusals import handle_errors
 
-_SECONDS_TO_STOP = 2
+_SECONDS_TO_STOP = 1
 
 
 class Site:
@@ -35,14 +36,12 @@ class Site:
         handle_errors(self.app)
         config = uvicorn.Config(
             self.app,
-            lifespan="off",
             ws="none",
             log_level="error",
             access_log=False,
             timeout_keep_alive=75,  # past the clients' own, or they send into a closing socket
-            timeout_graceful_shutdown=_SECONDS_TO_STOP,
         )
-        self._server = uvicorn.Server(config)
+        self._server = _Server(config)
 
     def run(self) -> None:
         """Serve until Ctrl-C, or until another thread calls `stop`."""
@@ -50,6 +49,18 @@ class Site:
 
     def stop(self) -> None:
         self._server.should_exit = True
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Hangs up on long requests, which then end as if their clients had left."""
+
+        def hang_up() -> None:
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+
+        asyncio.get_running_loop().call_later(_SECONDS_TO_STOP, hang_up)
+        await super().shutdown(sockets)
 
 
 async def _health() -> dict[str, str]:
