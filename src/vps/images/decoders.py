@@ -1,6 +1,7 @@
 """The libraries that decode pixels: libvips, and others for what its wheel cannot read."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,21 @@ def load_with_vips(path: Path, kind: str, **options: Any) -> pyvips.Image:
     # Decoders only warn of most damage, and then fill the gap with grey.
     options = {"access": "sequential", "fail_on": "warning"} | options
     return getattr(pyvips.Image, f"{kind}load_source")(source, **options)
+
+
+def has_harmless_flaw(path: Path) -> bool:
+    """Whether a JPEG's header has a slip, common in some phones, that libjpeg warns of."""
+    with path.open("rb") as file:
+        start = file.read(1 << 18)
+    pyvips.cache_set_max(0)
+    try:
+        image = pyvips.Image.jpegload_buffer(
+            start, access="sequential", fail_on="warning", shrink=8
+        )
+        pyvips.Region.new(image).fetch(0, 0, 1, 1)
+    except pyvips.Error as error:
+        return bool(re.search("Invalid SOS|extraneous bytes|JFIF revision", error.detail))
+    return False
 
 
 def open_with_pillow(path: Path, kind: str) -> Any:

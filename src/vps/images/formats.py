@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pyvips
 from vps.errors import InputError
 from vps.geometry import Size
 from vps.images import decoders, limits
+from vps.images.pyramid import SMALL
 from vps.images.raster import Scan
 
 # Each kind's signature, by the suffix that a saved copy gets.
@@ -57,9 +59,19 @@ def read_scans(path: Path, name: str, kind: str) -> list[Scan]:
         with decoders.open_with_pillow(path, reader) as header:
             load = partial(decoders.load_with_pillow, path, reader)
             return [Scan(Size(*header.size), load, whole=True)]
-    loader = {"jpg": "jpeg", "avif": "heif"}.get(kind, kind)
-    load = partial(decoders.load_with_vips, path, loader)
-    return [Scan.of(load, whole=kind not in ("jpg", "png"))]
+    if kind == "jpg":
+        return [_read_jpeg(path)]
+    load = partial(decoders.load_with_vips, path, "heif" if kind == "avif" else kind)
+    return [Scan.of(load, whole=kind != "png")]
+
+
+def _read_jpeg(path: Path) -> Scan:
+    strictness = "error" if decoders.has_harmless_flaw(path) else "warning"
+    load = partial(decoders.load_with_vips, path, "jpeg", fail_on=strictness)
+    scan = Scan.of(load)
+    if scan.whole or scan.stored.area <= 4 * SMALL:
+        return scan
+    return replace(scan, halved=partial(load, shrink=2))
 
 
 def check_limits(scan: Scan, name: str) -> None:
@@ -82,9 +94,15 @@ def reading(name: str) -> Iterator[None]:
         EOFError,
         RuntimeError,
         struct.error,
+        TypeError,  # from the tags of a garbled TIFF
+        ZeroDivisionError,
     ) as error:
         text = error.detail or error.message if isinstance(error, pyvips.Error) else str(error)
         cause = re.sub(r"^\w+: ", "", text.strip().partition("\n")[0]).rstrip(". ")
+        if re.search("support|implemented|configured", cause, re.IGNORECASE):
+            raise InputError(
+                f"{name} is damaged or of a rare kind ({cause}); export it as a PNG or a JPEG."
+            ) from None
         raise InputError(
             f"{name} is damaged or cut off ({cause}); get or export it again."
         ) from None

@@ -22,9 +22,12 @@ from vps.images.scratch import NamedScratch
 from vps.images.workers import checkpoint, decoders
 
 if TYPE_CHECKING:
+    import httpx2
     import PIL.Image
 
-ImageInput: TypeAlias = Union[str, os.PathLike[str], bytes, "PIL.Image.Image", NDArray[Any]]
+ImageInput: TypeAlias = Union[
+    str, os.PathLike[str], bytes, "PIL.Image.Image", NDArray[Any], "Original"
+]
 
 _CHUNK = 1 << 20
 
@@ -41,6 +44,10 @@ class Original:
                 checkpoint()
                 yield chunk
 
+    def close(self) -> None:
+        if self.scratch:
+            self.scratch.close()
+
     def sha256(self) -> str:
         digest = hashlib.sha256()
         for chunk in self.chunks():
@@ -48,9 +55,11 @@ class Original:
         return digest.hexdigest()
 
 
-async def fetch(image: ImageInput) -> Original:
+async def fetch(image: ImageInput, transport: "httpx2.AsyncBaseTransport | None") -> Original:
+    if isinstance(image, Original):
+        return image
     if isinstance(image, str) and image.lower().startswith(("http://", "https://")):
-        return await _download(image)
+        return await _download(image, transport)
     return await decoders.run(lambda: _gather(image))
 
 
@@ -59,11 +68,11 @@ def _gather(image: ImageInput) -> Original:
         from urllib.request import DataHandler, Request
 
         with reading("The data: URL"):
-            return _spool("image", [DataHandler().data_open(Request(image)).read()])
+            return spool("image", [DataHandler().data_open(Request(image)).read()])
     if isinstance(image, str | os.PathLike):
         return _find(Path(image))
     if isinstance(image, bytes | bytearray | memoryview):
-        return _spool("image", [image])
+        return spool("image", [memoryview(image)])
     with reading("The image"):
         pixels = _wrap(image)
     limits.check_size("The image", size_of(pixels), limits.PIXELS)
@@ -78,10 +87,9 @@ def _find(path: Path) -> Original:
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
             raise InputError(f"{path} is a folder; name an image or a PDF in it.")
-        with path.open("rb"):
-            if stat.S_ISREG(mode):
-                return Original(path.name, path.resolve())
-            return _spool("image", Original(path.name, path).chunks())  # a pipe reads only once
+        if stat.S_ISREG(mode):
+            return Original(path.name, path.resolve())
+        return spool("image", Original(path.name, path).chunks())  # a pipe reads only once
     except FileNotFoundError:
         raise InputError(f"There is no file {path}; check the path.") from None
     except (OSError, ValueError, RuntimeError) as error:
@@ -89,7 +97,7 @@ def _find(path: Path) -> Original:
         raise InputError(f"Cannot read {str(path)[:200]} ({cause}); check the path.") from None
 
 
-def _spool(name: str, chunks: Iterable[bytes]) -> Original:
+def spool(name: str, chunks: Iterable[bytes | memoryview]) -> Original:
     scratch = NamedScratch()
     for chunk in chunks:
         _check_length(name, scratch.file.tell() + len(chunk))
@@ -129,7 +137,7 @@ def _check_length(name: str, length: int) -> None:
         )
 
 
-async def _download(url: str) -> Original:
+async def _download(url: str, transport: "httpx2.AsyncBaseTransport | None") -> Original:
     import httpx2
 
     try:
@@ -142,7 +150,7 @@ async def _download(url: str) -> Original:
     try:
         async with (
             asyncio.timeout(limits.DOWNLOAD_SECONDS),
-            httpx2.AsyncClient(follow_redirects=True, timeout=30) as client,
+            httpx2.AsyncClient(follow_redirects=True, timeout=30, transport=transport) as client,
             client.stream("GET", url, headers={"User-Agent": "visual-parallel-search"}) as response,
         ):
             if not response.is_success:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from vps.background import shared
 from vps.errors import InputError
+from vps.geometry import Box, Size
+from vps.images.backfill import Backfill
 from vps.images.formats import check_limits, identify, read_scans, reading
 from vps.images.inputs import ImageInput, Original, fetch
 from vps.images.pages import choose_pages
@@ -19,6 +21,8 @@ from vps.images.records import Source, View
 from vps.images.workers import Memo, Workers, decoders, renderers
 
 if TYPE_CHECKING:
+    from httpx2 import AsyncBaseTransport
+
     from vps.images.pdf import Pdf
 
 T = TypeVar("T")
@@ -49,6 +53,7 @@ class Picture:
         for page in self._sizes if self._scans else ():
             check_limits(self._scans[page - 1], name)
         self._rasters: Memo[Raster] = Memo(256 << 20, lambda raster: raster.weight)
+        self._backfill: Backfill | None = None
         self._key = object()
         self._closed = False
 
@@ -85,10 +90,10 @@ class Picture:
         self._closed = True
         for memo in (_jpegs, _pixels, self._rasters):
             memo.forget(self._key)
-        if self._pdf:
-            self._pdf.close()
-        if self._original.scratch:
-            self._original.scratch.close()
+        for part in (self._pdf, self._backfill):
+            if part:
+                part.close()
+        self._original.close()
 
     def __enter__(self) -> Self:
         return self
@@ -107,7 +112,10 @@ class Picture:
 
     async def _raster(self, page: int) -> Raster:
         scan = self._scans[page - 1]
-        decode = partial(_read, decoders, self._original, partial(Raster, scan), scan.memory)
+        if scan.halved and not self._backfill:
+            self._backfill = Backfill(scan.load, scan.stored)
+        job = partial(Raster, scan, self._backfill)
+        decode = partial(_read, decoders, self._original, job, scan.memory)
         return await self._rasters.get(self._key, page, decode)
 
     async def _render(self, view: View, finish: Callable[[Pixels], T]) -> T:
@@ -115,19 +123,41 @@ class Picture:
         self._check_page(page)
         if box.intersection(self._sizes[page].box) != box or min(view.size) < 1:
             raise ValueError(f"{view} is empty or outside its page of {self._sizes[page]}")
-        draw = partial(self._pdf.draw, page) if self._pdf else (await self._raster(page)).draw
+        draw: Callable[[Box, Size], Pixels]
+        if self._pdf:
+            draw = partial(self._pdf.draw, page)
+        else:
+            raster = await self._raster(page)
+            with reading(self._original.name):
+                await raster.ready(box, view.size)
+            draw = raster.draw
         memory = 3 * min(box.area, 4 * view.size.area) + 6 * view.size.area
         return await _read(renderers, self._original, lambda: finish(draw(box, view.size)), memory)
 
 
-async def open_picture(image: ImageInput, *, pages: str | None = None, dpi: int = 300) -> Picture:
-    """Opens `image` and decodes its first chosen page, so that damage shows at once."""
-    return await shared(_open(image, pages, dpi))
+async def open_picture(
+    image: ImageInput,
+    *,
+    pages: str | None = None,
+    dpi: int = 300,
+    transport: "AsyncBaseTransport | None" = None,
+) -> Picture:
+    """Opens `image` and decodes its first chosen page, so that damage shows at once.
+
+    `transport` carries a download, for a caller that restricts where URLs may lead.
+    """
+    return await shared(_open(image, pages, dpi, transport))
 
 
-async def _open(image: ImageInput, pages: str | None, dpi: int) -> Picture:
-    original = await fetch(image)
-    picture = await _read(decoders, original, partial(Picture, original, pages, dpi))
+async def _open(
+    image: ImageInput, pages: str | None, dpi: int, transport: "AsyncBaseTransport | None"
+) -> Picture:
+    original = await fetch(image, transport)
+    try:
+        picture = await _read(decoders, original, partial(Picture, original, pages, dpi))
+    except InputError:
+        original.close()
+        raise
     hashing = asyncio.create_task(_read(decoders, original, original.sha256))
     try:
         if not picture.vector:

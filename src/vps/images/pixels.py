@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Pixels: TypeAlias = NDArray[np.uint8]  # height × width × bands
 
-_STRIP_BYTES = 2 << 20
+_STRIP_BYTES = 1 << 20  # small enough to stay in the CPU's cache
 _TYPES = {
     "uchar": "uint8",
     "char": "int8",
@@ -68,9 +68,11 @@ def from_pillow(picture: "PIL.Image.Image") -> pyvips.Image:
     """The same pixels, with their colour profile and orientation."""
     picture.load()
     profile, orientation = picture.info.get("icc_profile"), picture.getexif().get(0x0112)
-    if picture.mode not in ("L", "RGB", "CMYK", "F") or picture.has_transparency_data:
-        if not picture.mode.startswith("I"):
-            picture = picture.convert("RGBA" if picture.has_transparency_data else "RGB")
+    deep = picture.mode.startswith(("I", "F"))
+    if picture.has_transparency_data and not deep:
+        picture = picture.convert("RGBA")
+    elif picture.mode not in ("L", "RGB", "CMYK") and not deep:
+        picture = picture.convert("RGB")
     image = from_array(np.asarray(picture))
     if picture.mode == "CMYK":
         image = image.copy(interpretation="cmyk")

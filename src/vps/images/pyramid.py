@@ -20,7 +20,7 @@ class Level:
     """Rows of pixels, appended from the top."""
 
     def __init__(self, size: Size, bands: int) -> None:
-        self.size, self._shape, self._rows = size, (size.height, size.width, bands), 0
+        self.size, self._shape, self.rows = size, (size.height, size.width, bands), 0
         self.bytes = size.area * bands
         self.on_disk = self.bytes > _IN_MEMORY
         self._store = Scratch(self.bytes) if self.on_disk else np.empty(self._shape, np.uint8)
@@ -29,8 +29,8 @@ class Level:
         if isinstance(self._store, Scratch):
             self._store.write(strip.data)
         else:
-            self._store[self._rows : self._rows + len(strip)] = strip
-        self._rows += len(strip)
+            self._store[self.rows : self.rows + len(strip)] = strip
+        self.rows += len(strip)
 
     def crop(self, box: Box) -> pyvips.Image:
         if not isinstance(self._store, Scratch):

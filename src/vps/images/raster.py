@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyvips
 
 from vps.geometry import Box, Size
+from vps.images.backfill import Backfill
 from vps.images.pixels import Pixels, field, from_array, size_of, to_array
 from vps.images.pyramid import SMALL, build_pyramid
 from vps.images.tones import choose_tones, profile_of, to_srgb
@@ -36,6 +37,7 @@ class Scan:
     whole: bool = False  # the decoder holds every pixel in memory
     tiled: bool = False  # any part can be read without the rest
     reduced: tuple[Load, ...] = ()  # the file's own smaller tiled copies, largest first
+    halved: Load | None = None  # at half the size, where that is much quicker to decode
 
     @classmethod
     def of(cls, load: Load, *, whole: bool = False) -> "Scan":
@@ -64,30 +66,46 @@ class _Layer:
 class Raster:
     """Making one decodes the page, except for the layers that a tiled file can serve itself."""
 
-    def __init__(self, scan: Scan) -> None:
-        self._scan = scan
+    def __init__(self, scan: Scan, backfill: Backfill | None) -> None:
+        self._scan, self._backfill = scan, backfill
         in_place = scan.tiled and scan.stored.area > SMALL
-        loads = [scan.load, *scan.reduced] if in_place else [scan.load]
+        loads = [scan.load, *scan.reduced] if in_place else [scan.halved or scan.load]
         images = [load() for load in loads]
         sizes = [size_of(image) for image in images]
         self._profile = profile_of(images[0])
         # The smallest copy that is still fine enough to show thin lines and bright spots.
-        tones = choose_tones(loads[max(0, sum(size.area > SMALL for size in sizes) - 1)])
+        fine = loads[max(0, sum(size.area > SMALL for size in sizes) - 1)]
+        tones = choose_tones(images[0], fine)
 
         def layer_in_file(load: Load, size: Size) -> _Layer:
             shrink = scan.stored.width / size.width, scan.stored.height / size.height
             return _Layer(shrink, size, lambda box: tones.apply(load().crop(*box[:2], *box.size)))
 
         self._layers = list(map(layer_in_file, loads, sizes))
-        across, down = self._layers[-1].shrink
+        across, down = (2, 2) if backfill else self._layers[-1].shrink
         if not in_place:
-            self._layers.clear()
+            self._layers = [_Layer((1, 1), backfill.size, backfill.crop)] if backfill else []
         levels = build_pyramid(tones.apply(images.pop()), keep_first=not in_place)
         for factor, level in levels.items():
             self._layers.append(_Layer((across * factor, down * factor), level.size, level.crop))
         self.weight = sum(level.bytes // (16 if level.on_disk else 1) for level in levels.values())
 
+    async def ready(self, box: Box, size: Size) -> None:
+        """Waits until the pixels that `draw` will need are decoded."""
+        box, size = self._as_stored(box, size)
+        if self._backfill and self._layer(box, size) is self._layers[0]:
+            await self._backfill.reach(box.y2)
+
     def draw(self, box: Box, size: Size) -> Pixels:
+        transposed, mirrored, flipped = _TURNS.get(self._scan.orientation, _UPRIGHT)
+        image = self._resample(*self._as_stored(box, size))
+        if transposed:
+            image = from_array(to_array(image)).rot90().fliphor()
+        image = image.fliphor() if mirrored else image
+        image = image.flipver() if flipped else image
+        return to_array(to_srgb(image, self._profile))
+
+    def _as_stored(self, box: Box, size: Size) -> tuple[Box, Size]:
         transposed, mirrored, flipped = _TURNS.get(self._scan.orientation, _UPRIGHT)
         (x1, y1, x2, y2), (width, height) = box, self._scan.size
         if mirrored:
@@ -95,18 +113,16 @@ class Raster:
         if flipped:
             y1, y2 = height - y2, height - y1
         if transposed:
-            image = self._resample(Box(y1, x1, y2, x2), Size(*reversed(size)))
-            image = from_array(to_array(image)).rot90().fliphor()
-        else:
-            image = self._resample(Box(x1, y1, x2, y2), size)
-        image = image.fliphor() if mirrored else image
-        image = image.flipver() if flipped else image
-        return to_array(to_srgb(image, self._profile))
+            return Box(y1, x1, y2, x2), Size(size.height, size.width)
+        return Box(x1, y1, x2, y2), size
+
+    def _layer(self, box: Box, size: Size) -> _Layer:
+        """The smallest layer that has at least the pixels asked for."""
+        shrink = max(1, min(box.width / size.width, box.height / size.height))
+        return [layer for layer in self._layers if min(layer.shrink) <= shrink][-1]
 
     def _resample(self, box: Box, size: Size) -> pyvips.Image:
-        """Cuts from the smallest layer that has at least the pixels asked for."""
-        shrink = max(1, min(box.width / size.width, box.height / size.height))
-        layer = [layer for layer in self._layers if min(layer.shrink) <= shrink][-1]
+        layer = self._layer(box, size)
         x1, x2 = _span(box.x1, box.x2, layer.shrink[0], layer.size.width)
         y1, y2 = _span(box.y1, box.y2, layer.shrink[1], layer.size.height)
         return resize(layer.crop(Box(x1, y1, x2, y2)), size)

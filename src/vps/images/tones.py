@@ -32,24 +32,24 @@ class Tones(NamedTuple):
                 colour = (colour == colour).ifthenelse(colour, self.black)  # NaN is not itself
             colour = colour.linear(scale, 0.5 - self.black * scale, uchar=True)
         if alpha is not None:
-            if alpha.format != "uchar":
-                alpha = alpha.linear(255 / self.opaque, 0.5, uchar=True)
-            colour = alpha.ifthenelse(colour, self.background, blend=True)
+            colour = self.opacity(alpha).ifthenelse(colour, self.background, blend=True)
         return colour
 
+    def opacity(self, alpha: pyvips.Image) -> pyvips.Image:
+        return (
+            alpha if alpha.format == "uchar" else alpha.linear(255 / self.opaque, 0.5, uchar=True)
+        )
 
-def choose_tones(load: Callable[[], pyvips.Image]) -> Tones:
+
+def choose_tones(header: pyvips.Image, load: Callable[[], pyvips.Image]) -> Tones:
     """Reads the whole image if it has deep or transparent pixels, and none of it otherwise."""
+    colour, alpha = _split(header)
+    tones = Tones() if colour.format == "uchar" else Tones(*_measure_range(*_split(load())))
+    if alpha is None:
+        return tones
     colour, alpha = _split(load())
-    tones = Tones()
-    if colour.format != "uchar":
-        tones = Tones(*_measure_range(colour, alpha))
-        colour, alpha = _split(load())
-    if alpha is not None:
-        if alpha.format != "uchar":
-            alpha = alpha.linear(255 / tones.opaque, 0.5, uchar=True)
-        tones = tones._replace(background=_choose_background(tones.apply(colour).bandjoin(alpha)))
-    return tones
+    shown = tones.apply(colour).bandjoin(tones.opacity(alpha))
+    return tones._replace(background=_choose_background(shown))
 
 
 def _split(image: pyvips.Image) -> tuple[pyvips.Image, pyvips.Image | None]:
