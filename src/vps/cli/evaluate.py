@@ -177,15 +177,17 @@ def score(
     """Score a saved run again, without answering again."""
     from vps import evaluation
 
-    summary = evaluation.score(
-        run,
-        judge=judge,
-        rules=rules,
-        exclude=running.excluded(exclude) if exclude else None,
-        concurrency=concurrency,
-        config=config,
-        assignments=assignments or [],
-    )
+    with running.progress_bar() as on_progress:
+        summary = evaluation.score(
+            run,
+            on_progress=on_progress,
+            judge=judge,
+            rules=rules,
+            exclude=running.excluded(exclude) if exclude else None,
+            concurrency=concurrency,
+            config=config,
+            assignments=assignments or [],
+        )
     running.conclude(summary, run, json)
 
 

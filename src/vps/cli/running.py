@@ -67,17 +67,19 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
         disable=not remarks.is_terminal,
     )
     line = bar.add_task("Preparing", total=None)
-    starts: dict[Path, tuple[float, int]] = {}
-    said = time.monotonic()
+    said = started = time.monotonic()
+    before, work = 0, (Path(), -1)
 
     def show(progress: "Progress") -> None:
-        nonlocal said
+        nonlocal said, started, before, work
         now = time.monotonic()
-        started, before = starts.setdefault(progress.run, (now, progress.done))
+        if work != (progress.run, progress.planned) or progress.done < before:
+            work, started, before = (progress.run, progress.planned), now, progress.done
         parts = [f"{progress.done}/{progress.planned}"]
         if progress.scored:
             parts.append(f"{100 * progress.correct / progress.scored:.1f}% right")
-        parts.append(f"{progress.tokens:,} tokens")
+        if progress.tokens:
+            parts.append(f"{progress.tokens:,} tokens")
         if progress.done > before:
             left = (now - started) / (progress.done - before) * (progress.planned - progress.done)
             parts.append(f"{left // 3600:.0f}:{left // 60 % 60:02.0f}:{left // 1 % 60:02.0f} left")

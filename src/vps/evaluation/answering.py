@@ -28,10 +28,19 @@ class Progress:
 
     run: Path
     planned: int
-    done: int  # set-aside episodes too
-    scored: int
-    correct: int
-    tokens: int
+    done: int = 0  # set-aside episodes too
+    scored: int = 0
+    correct: int = 0
+    tokens: int = 0
+
+    def after(self, score: Score | None, tokens: int = 0) -> "Progress":
+        return replace(
+            self,
+            done=self.done + 1,
+            scored=self.scored + (score is not None),
+            correct=self.correct + bool(score and score.correct),
+            tokens=self.tokens + tokens,
+        )
 
 
 class Answering:
@@ -119,14 +128,7 @@ class Answering:
         self._count(episode, None)
 
     def _count(self, episode: Episode | None, score: Score | None) -> None:
-        before = self._progress
-        self._progress = replace(
-            before,
-            done=before.done + 1,
-            scored=before.scored + (score is not None),
-            correct=before.correct + bool(score and score.correct),
-            tokens=before.tokens + (tokens_of(episode) if episode else 0),
-        )
+        self._progress = self._progress.after(score, tokens_of(episode) if episode else 0)
         self._on_progress(self._progress)
 
     def _outage(self, episode: Episode) -> str | None:
@@ -182,6 +184,6 @@ def _has_readers(agent: Agent) -> bool:
 def _requests_to_keep(agent: Agent) -> int:
     if agent.main.in_process:
         # These count questions. More would only share the same processor, and inflate latencies.
-        return max(2, agent.main.concurrency // 8)
+        return min(agent.main.concurrency, max(2, agent.main.concurrency // 8))
     limit = max(agent.main.concurrency, agent.reader.concurrency if _has_readers(agent) else 0)
     return math.ceil(limit * 1.5)  # a queue, so that a freed place is taken at once

@@ -154,7 +154,7 @@ def run(
             on_progress(progress)
             wait(answering.runner.run(jobs, answering.answer))
         if chosen:
-            if not wait(judge_all(chosen, folder.episodes)):
+            if not wait(judge_all(chosen, folder, on_progress)):
                 log.warning("The judge could not score every answer. %s", chosen.trouble)
             write_scores(folder, scorer)
         return report(folder)

@@ -1,5 +1,6 @@
 """Score a saved run again, from its folder alone."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from vps.background import wait
 from vps.errors import InputError, Outage
+from vps.evaluation.answering import Progress
 from vps.evaluation.folder import RunFolder, write_json
 from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Line
@@ -27,6 +29,7 @@ def score(
     judge: str | Model | None = None,
     rules: bool = False,
     exclude: Iterable[str] | None = None,
+    on_progress: Callable[[Progress], None] = lambda _: None,
     **settings: Any,
 ) -> Summary:
     """Scores every episode again, and writes the figures.
@@ -44,7 +47,7 @@ def score(
             raise InputError(f"The task {bare.id!r} in {run} has no gold answer to score against.")
         loaded = load_settings(**settings, judge=judge if isinstance(judge, str) else None)
         chosen = None if rules else open_judge(judge, loaded, folder)
-        if chosen and not wait(judge_all(chosen, folder.episodes)):
+        if chosen and not wait(judge_all(chosen, folder, on_progress)):
             raise Outage(
                 f"{chosen.trouble} The old scores stay, and the same command goes on from here."
             )
@@ -73,20 +76,30 @@ def open_judge(judge: str | Model | None, settings: Settings, folder: RunFolder)
     return Judge(judge, settings, folder.verdicts)
 
 
-async def judge_all(judge: Judge, lines: Iterable[Line]) -> bool:
+async def judge_all(
+    judge: Judge, folder: RunFolder, on_progress: Callable[[Progress], None]
+) -> bool:
     """Whether every line now has a verdict."""
-    left, runner = 0, Runner(judge.model.concurrency + 1)
+
+    def unjudged() -> Iterator[Line]:
+        return (line for line in folder.episodes if not judge.known(line))
+
+    runner, left = Runner(judge.model.concurrency + 1), 0
+    progress = Progress(folder.path, await asyncio.to_thread(lambda: sum(1 for _ in unjudged())))
 
     async def work(line: Line, load: Load) -> bool:
-        nonlocal left
+        nonlocal left, progress
         load.memory = 0
         runner.look_again()
-        judged = await judge.judge(line) is not None
-        left += not judged
-        return judged
+        verdict = await judge.judge(line)
+        left += verdict is None
+        progress = progress.after(verdict)
+        on_progress(progress)
+        return verdict is not None
 
-    unjudged = (line for line in lines if not judge.known(line))
-    await runner.run(unjudged, work)
+    if progress.planned:
+        on_progress(progress)
+        await runner.run(unjudged(), work)
     return not left
 
 

@@ -1,5 +1,6 @@
 """Files that survive a kill or a full disk: a journal of records, whole-file writes and a lock."""
 
+import codecs
 import os
 import socket
 from collections.abc import Iterable, Iterator
@@ -76,7 +77,7 @@ class Journal(Generic[T]):
         with self.path.open("rb") as file:
             for number, text in enumerate(file, 1):
                 try:
-                    yield self._record.model_validate_json(text)
+                    yield self._record.model_validate_json(text.removeprefix(codecs.BOM_UTF8))
                 except ValidationError:
                     # A last line that a kill cut short has no line end.
                     if text.endswith(b"\n") and text.strip():

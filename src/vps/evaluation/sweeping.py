@@ -64,14 +64,15 @@ def matrix(
 
 def _arms(
     strategies: Sequence[str | None],
-    models: Sequence[str | None],
-    readers: Sequence[str | None],
+    models: Sequence[str],
+    readers: Sequence[str],
     options: dict[str, Any],
 ) -> Iterator[tuple[Arm, Agent]]:
-    choices = (chosen or [None] for chosen in (models, strategies, readers))
+    options = {key: value for key, value in options.items() if key != "strategy"}
+    model, reader = options.pop("model", None), options.pop("reader", None)
     combinations = [  # all made first, so that a mistake in the last shows before any is run
-        load_settings(**options | dict(zip(("model", "strategy", "reader"), names, strict=True)))
-        for names in product(*choices)
+        load_settings(**options, model=main, strategy=strategy, reader=reads)
+        for main, strategy, reads in product(models or [model], strategies, readers or [reader])
     ]
     named = {
         name: None
