@@ -57,6 +57,11 @@ def _folder(name: str, stop: threading.Event) -> Path:
         return path.resolve()
     if path.exists() or path.is_absolute() or name.startswith("."):
         raise InputError(f"There is no folder {name}; name a model's folder or its hub name.")
+    return cached_folder(name) or _download(name, stop)
+
+
+def cached_folder(name: str) -> Path | None:
+    """A hub model's folder if all of it is here. The hub is not asked, so a start never waits."""
     from huggingface_hub import snapshot_download
 
     with suppress(OSError, ValueError):
@@ -65,7 +70,7 @@ def _folder(name: str, stop: threading.Event) -> Path:
         )
         if _has_weights(Path(cached)):
             return Path(cached)
-    return _download(name, stop)
+    return None
 
 
 def _download(name: str, stop: threading.Event) -> Path:
@@ -102,10 +107,14 @@ def _download(name: str, stop: threading.Event) -> Path:
                 f"{name} is neither a folder nor a model that the Hugging Face hub offers you;"
                 " check the name, or write a served model as ollama:NAME or NAME@URL."
             ) from None
-        cause = str(error).partition("\n")[0].partition(". ")[0].rstrip(".") or type(error).__name__
         raise Outage(
-            f"Cannot download {name} ({cause}); check the connection and the free disk space."
+            f"Cannot download {name} ({first_sentence(error)});"
+            " check the connection and the free disk space."
         ) from None
+
+
+def first_sentence(error: Exception) -> str:
+    return " ".join(str(error).split()).partition(". ")[0].rstrip(".") or type(error).__name__
 
 
 def _has_weights(folder: Path) -> bool:

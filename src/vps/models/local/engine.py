@@ -1,7 +1,7 @@
 """What an engine is asked to do, and what it must offer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -25,8 +25,7 @@ class Shown:
 
     @property
     def key(self) -> str:
-        # A document's boxes mean other pixels at another dpi.
-        return f"{self.view.model_dump_json()}@{self.picture.source.dpi}"
+        return self.view.model_dump_json()
 
 
 @dataclass(frozen=True)
@@ -36,16 +35,6 @@ class Sampling:
     top_p: float = 1
     seed: int | None = None
 
-    def pick(self, logits: NDArray[np.float32], random: np.random.Generator) -> int:
-        if not self.temperature:
-            return int(logits.argmax())
-        chances = np.exp((logits.astype(float) - logits.max()) / self.temperature)
-        if self.top_p < 1:
-            falling = np.sort(chances)[::-1]
-            last = np.searchsorted(falling.cumsum(), self.top_p * falling.sum())
-            chances[chances < falling[min(int(last), len(falling) - 1)]] = 0
-        return int(random.choice(len(chances), p=chances / chances.sum()))
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -54,6 +43,7 @@ class Outcome:
     text: str = ""
     output_tokens: int = 0
     truncated: bool = False
+    attention: Sequence[list[float]] = ()
 
 
 @dataclass(eq=False)
@@ -66,6 +56,7 @@ class Job:
     owner: str = ""
     sampling: Sampling | None = None
     continuations: Sequence[str] = ()
+    about: str = ""
     future: Future[Outcome] = field(default_factory=Future)
 
     @property
@@ -80,13 +71,49 @@ class Job:
             else:
                 self.future.set_exception(result)
 
-    def check_fit(self, tokens: int) -> None:
+    def check_fit(self, prompt_tokens: int, continuations: Iterable[Sequence[int]]) -> None:
+        tokens = prompt_tokens + max(map(len, continuations), default=1) - 1
         if tokens >= self.context:
             message = (
                 f"The prompt takes {tokens:,} tokens and the model's context holds"
                 f" {self.context:,}; shorten it or lower the pixels setting."
             )
             self.end(ContextOverflow(message, self.context))
+
+
+class Draft:
+    """A reply as it is being written. It ends its job when it is complete."""
+
+    def __init__(
+        self,
+        job: Job,
+        prompt_tokens: int,
+        ends: Collection[int],
+        decode: Callable[[list[int]], str],
+    ) -> None:
+        assert job.sampling
+        self.job, self.sampling = job, job.sampling
+        self._prompt_tokens, self._ends, self._decode = prompt_tokens, ends, decode
+        self._random = np.random.default_rng(job.sampling.seed)  # its own, whatever the batch
+        self._ids: list[int] = []
+
+    def pick(self, logits: NDArray[np.float32]) -> int:
+        if not self.sampling.temperature:
+            return int(logits.argmax())
+        chances = np.exp((logits.astype(float) - logits.max()) / self.sampling.temperature)
+        if self.sampling.top_p < 1:
+            falling = np.sort(chances)[::-1]
+            totals = falling.cumsum()
+            chances[chances < falling[totals.searchsorted(self.sampling.top_p * totals[-1])]] = 0
+        return int(self._random.choice(len(chances), p=chances / chances.sum()))
+
+    def add(self, token: int) -> int:
+        self._ids.append(token)
+        count, ended = len(self._ids), token in self._ends
+        if ended or count >= min(self.sampling.max_tokens, self.job.context - self._prompt_tokens):
+            text = self._decode(self._ids[:-1] if ended else self._ids)
+            self.job.end(Outcome(self._prompt_tokens, (), text, count, truncated=not ended))
+        return token
 
 
 class Engine(ABC):

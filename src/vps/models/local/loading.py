@@ -4,11 +4,10 @@ import os
 import platform
 import shutil
 import threading
-from importlib.util import find_spec
 from pathlib import Path
 
-from vps.errors import InputError
-from vps.models.local.checkpoints import Checkpoint, find_checkpoint
+from vps.errors import InputError, require_extra
+from vps.models.local.checkpoints import Checkpoint, cached_folder, find_checkpoint
 from vps.models.local.engine import Engine
 from vps.models.local.worker import Worker
 from vps.settings import ROLES, ModelSettings
@@ -29,6 +28,14 @@ def default_name(settings: ModelSettings) -> str:
     from vps.models.local.devices import memory_of
 
     return LARGE if memory_of(device) >= _LARGE_NEEDS else SMALL
+
+
+def has_default(settings: ModelSettings) -> bool:
+    """Whether the default model can run without anything being installed or downloaded."""
+    try:
+        return cached_folder(default_name(settings)) is not None
+    except InputError:
+        return False
 
 
 def load(name: str, settings: ModelSettings, stop: threading.Event) -> Worker:
@@ -63,11 +70,12 @@ def _engine(
 
 
 def _require_extra() -> None:
-    if not all(map(find_spec, _EXTRA)):
-        raise InputError(
-            "Running a model in this process needs the local extra:"
-            " pip install 'visual-parallel-search[local]', or name a served model with --model."
-        )
+    require_extra(
+        "local",
+        *_EXTRA,
+        needed_by="A model in this process",
+        otherwise=", or name a served model with --model",
+    )
 
 
 def _device(settings: ModelSettings) -> str:

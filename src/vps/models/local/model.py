@@ -60,9 +60,10 @@ class LocalModel(Model):
             text if text.startswith(" ") or not text else prompt.gap + text
             for text in as_text(list(continuations), worker.engine)
         ]
+        job.about = request.about
         outcome = await worker.run(job)
         used = Usage(calls=1, input_tokens=outcome.input_tokens)
-        return Reply(scores=list(outcome.scores), usage=used)
+        return Reply(scores=list(outcome.scores), attention=list(outcome.attention), usage=used)
 
     def _prompt(self, request: Request, worker: Worker, thinking: bool | None) -> Prompt:
         return write_prompt(

@@ -15,7 +15,7 @@ from vps.models.local.tuned.weights import Floats, widen
 Token = int | tuple[str, int]  # an id, or a row of a view's features
 
 _CHUNK = 256  # new tokens in a pass: enough to fill the cores, with attention still a small part
-_KEPT_BYTES = 320 * 2**20
+_KEPT_BYTES = 256 * 2**20
 _HIDDEN = -1e9
 
 
@@ -28,12 +28,14 @@ class Node:
     position: int
     hidden: Floats | None = None  # None until computed
     memory: NDArray[Any] = field(init=False)  # its keys and values in every layer
+    queries: NDArray[Any] = field(init=False)  # in the pointing layers; for text only
 
 
 class Decoder:
     def __init__(self, text: ov.CompiledModel, layout: Layout, embeddings: NDArray[Any]) -> None:
         self._request = text.create_infer_request()
         self._embeddings = embeddings
+        self._pointing = layout.pointing_layers
         self._kind = text.inputs[-1].element_type
         self._shape = (2 * layout.layers, layout.key_heads, layout.head_size)
         self._rates = layout.rope_theta ** -np.linspace(0, 1, layout.head_size // 2, endpoint=False)
@@ -61,6 +63,23 @@ class Decoder:
                 self._forward(
                     new[index * len(new) // passes : (index + 1) * len(new) // passes], features
                 )
+
+    def attention(self, words: Sequence[Node]) -> Floats:
+        """How much more than `words[0]` the others attend to each image token, in the mean head."""
+        seen = _lineage(words)
+        keys = self._widen(np.stack([node.memory[::2][self._pointing] for node in seen]))
+        queries = self._widen(np.stack([node.queries for node in words]))
+        queries = queries.reshape(len(words), *keys.shape[1:3], -1, keys.shape[-1])
+        scores = queries @ keys.transpose(1, 2, 3, 0) * keys.shape[-1] ** -0.5
+        for row, node in zip(scores, words, strict=True):
+            row[..., node.position + 1 :] = _HIDDEN
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+        weights /= weights.sum(-1, keepdims=True)
+        gain: Floats = np.maximum(weights[1:].mean(0) - weights[0], 0).mean((0, 1, 2))
+        return gain[[not isinstance(node.token, int) for node in seen]]
+
+    def _widen(self, bits: NDArray[Any]) -> Floats:
+        return widen(bits) if self._kind == ov.Type.bf16 else bits.view(np.float32)
 
     def trim(self, used: Sequence[Node]) -> None:
         """Forget the stalest tokens. A parent stays fresher than its children, which hold it."""
@@ -103,10 +122,13 @@ class Decoder:
 
     def _forward(self, new: Sequence[Node], features: Mapping[str, Floats]) -> None:
         results = self._request.infer(self.inputs(new, features), share_outputs=True)
-        hidden, *left = results.to_tuple()
-        memory = np.concatenate(left).view(f"u{self._kind.size}")
+        hidden, *rest = results.to_tuple()
+        bits = [part[0].view(f"u{self._kind.size}") for part in rest]
+        memory, queries = np.stack(bits[: self._shape[0]], 1), bits[self._shape[0] :]
         for row, node in enumerate(new):
-            node.hidden, node.memory = hidden[0, row].copy(), memory[:, row].copy()
+            node.hidden, node.memory = hidden[0, row].copy(), memory[row].copy()
+            if isinstance(node.token, int):
+                node.queries = np.array([layer[row] for layer in queries])
 
 
 def _lineage(ends: Iterable[Node]) -> list[Node]:

@@ -1,6 +1,8 @@
 """Scoring and sampling on the compiled graphs."""
 
 import json
+import math
+import re
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,7 +16,7 @@ from tokenizers import Tokenizer
 from vps.errors import InputError
 from vps.models.chat import Chat
 from vps.models.local.checkpoints import Checkpoint
-from vps.models.local.engine import Engine, Job, Outcome, Pixels
+from vps.models.local.engine import Draft, Engine, Job, Outcome, Pixels
 from vps.models.local.tuned.build import compiled
 from vps.models.local.tuned.decoder import Decoder, Node, Token
 from vps.models.local.tuned.graphs import EMBEDDINGS
@@ -22,6 +24,7 @@ from vps.models.local.tuned.layout import IMAGE, Layout
 from vps.models.local.tuned.vision import Tower
 from vps.models.local.tuned.weights import Floats, Weights
 
+_END = "<end_of_utterance>"
 _FEATURE_BYTES = 256 * 2**20  # a thousand tiles
 _LOGIT_ROWS = 64  # at a time, since each is as long as the vocabulary
 
@@ -37,11 +40,11 @@ class TunedEngine(Engine):
         self._tokenizer.no_truncation()
         added = self._tokenizer.get_added_tokens_decoder().values()
         self.special_tokens = [token.content for token in added if token.special]
-        self._image, self._end = map(self._tokenizer.token_to_id, (IMAGE, "<end_of_utterance>"))
+        self._image, self._end = map(self._tokenizer.token_to_id, (IMAGE, _END))
         templates = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
         self._template = templates.from_string(_read_template(checkpoint.folder))
         weights = Weights(checkpoint.folder)
-        graphs = compiled(checkpoint, layout, weights, self._tokenizer, stop)
+        graphs = compiled(checkpoint, layout, stop)
         self._tower = Tower(graphs.vision, layout, weights)
         self._decoder = Decoder(graphs.text, layout, weights.stored(EMBEDDINGS))
         self._head = graphs.head.create_infer_request()
@@ -68,7 +71,7 @@ class TunedEngine(Engine):
         prompts = {job: self.encode(job) for job in jobs}
         options = {job: [self._ids(text) for text in job.continuations] for job in jobs}
         for job in jobs:
-            job.check_fit(len(prompts[job]) + max(map(len, options[job]), default=1) - 1)
+            job.check_fit(len(prompts[job]), options[job])
         features = self._see(jobs, pixels)
         ends = {job: self._decoder.path(prompts[job])[-1] for job in jobs if job.wanted}
         used = list(ends.values())
@@ -124,33 +127,49 @@ class TunedEngine(Engine):
                 for job, index, id in reads[node]:
                     scores[job][index] += float(logits[id] - total)
         for job, end in ends.items():
-            job.end(Outcome(end.position + 1, scores[job]))
+            job.end(Outcome(end.position + 1, scores[job], attention=self._attention(job, end)))
+
+    def _attention(self, job: Job, end: Node) -> list[list[float]]:
+        """Where in the job's one tile the model looked while it read `job.about`."""
+        if not job.about or len(job.shown) != 1 or self._layout.grid(job.shown[0].view.size):
+            return []
+        text = job.text.rpartition(IMAGE)[2]
+        found = [
+            match.span()
+            for match in re.finditer(rf"(?<!\w){re.escape(job.about)}", text[: text.rfind(_END)])
+        ]
+        if not found:
+            return []
+        start, stop = found[-1]
+        nodes = [end]  # from the last token back to the one that closes the view
+        spans = self._tokenizer.encode(text, add_special_tokens=False).offsets
+        while len(nodes) <= len(spans) and (parent := nodes[-1].parent):
+            nodes.append(parent)
+        own = [index for index, (left, right) in enumerate(spans) if left < stop and right > start]
+        gain = self._decoder.attention(nodes[::-1][own[0] : own[-1] + 2])
+        rows: list[list[float]] = gain.reshape(math.isqrt(len(gain)), -1).tolist()
+        return rows
 
     def _sample(
         self, ends: Mapping[Job, Node], features: Mapping[str, Floats], used: list[Node]
     ) -> None:
         tips = dict(ends)
-        written: dict[Job, list[int]] = {job: [] for job in ends}
-        randoms = {job: np.random.default_rng(job.sampling and job.sampling.seed) for job in ends}
+        drafts = {
+            job: Draft(job, end.position + 1, [self._end], self._tokenizer.decode)
+            for job, end in ends.items()
+        }
+
+        def wanted() -> bool:
+            return any(job.wanted for job in drafts)
+
         while tips := {job: tip for job, tip in tips.items() if job.wanted}:
-            self._decoder.compute(
-                list(tips.values()), features, lambda: any(j.wanted for j in tips)
-            )
-            if not any(job.wanted for job in tips):
+            self._decoder.compute(list(tips.values()), features, wanted)
+            if not wanted():
                 return
-            for (job, tip), logits in zip(
-                tips.items(), self._logits([*tips.values()]), strict=True
-            ):
-                assert job.sampling
-                ids = written[job]
-                ids.append(job.sampling.pick(logits, randoms[job]))
-                full = len(ids) >= job.sampling.max_tokens or tip.position + 2 >= job.context
-                if full or ids[-1] == self._end:
-                    text, cut = self._tokenizer.decode(ids), ids[-1] != self._end
-                    job.end(Outcome(ends[job].position + 1, (), text, len(ids), cut))
-                else:
-                    (tips[job],) = self._decoder.path(ids[-1:], tip)
-                    used.append(tips[job])
+            for job, logits in zip(tips, self._logits(list(tips.values())), strict=True):
+                token = drafts[job].add(drafts[job].pick(logits))
+                (tips[job],) = self._decoder.path([token], tips[job])
+                used.append(tips[job])
 
 
 def _read_template(folder: Path) -> Any:

@@ -1,7 +1,5 @@
 """Idefics3's vision tower, language model and output layer as OpenVINO graphs."""
 
-from typing import Any
-
 import numpy as np
 import openvino as ov
 import openvino.opset15 as op
@@ -47,7 +45,7 @@ def vision_graph(layers: Layers, layout: Layout) -> ov.Model:
 
 
 def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
-    """New tokens to their last hidden states, and to the keys and values that they leave.
+    """New tokens to their last hidden states, their keys and values, and some of their queries.
 
     Which new and past tokens each one sees is all in the mask, so one pass serves a whole tree of
     prompts. Keys and values are laid out as token, 2 × layer, head, channel.
@@ -70,7 +68,8 @@ def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
         return x * cos + op.concat([second, first], 3) * sin
 
     x = tokens
-    left: list[Any] = []
+    left: list[ov.Node] = []
+    queries: list[ov.Node] = []
     for index in range(layout.layers):
         at = f"{TEXT}.layers.{index}"
         projections = (f"{at}.self_attn.{part}_proj" for part in "qkv")
@@ -79,6 +78,8 @@ def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
             for part in layers.linear(normed(x, f"{at}.input_layernorm"), *projections)
         )
         query, key = rotated(query), rotated(key)
+        if index in layout.pointing_layers:
+            queries.append(op.convert(query, memory))
         left += [op.convert(key, memory), op.convert(value, memory)]
         key, value = (
             op.transpose(op.concat([op.convert(old, "f32"), new], 1), [2, 0, 1, 3])
@@ -94,7 +95,7 @@ def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
             normed(x, f"{at}.post_attention_layernorm"), f"{at}.mlp.gate_proj", f"{at}.mlp.up_proj"
         )
         x = x + layers.linear(op.swish(gate) * up, f"{at}.mlp.down_proj")[0]
-    return ov.Model([normed(x, f"{TEXT}.norm"), *left], [tokens, cos, sin, mask, *past])
+    return ov.Model([normed(x, f"{TEXT}.norm"), *left, *queries], [tokens, cos, sin, mask, *past])
 
 
 def head_graph(layers: Layers) -> ov.Model:

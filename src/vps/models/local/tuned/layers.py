@@ -39,6 +39,7 @@ class Layers:
         kind = ov.Type.bf16 if stored.dtype == np.uint16 else ov.Type(stored.dtype)
         copy = stored.copy()
         weight = op.convert(op.constant(ov.Tensor(copy, copy.shape, kind), False), "f32")
+        weight.get_rt_info()["decompression_0"] = ""  # or it would be stored and read as float32
         x = op.matmul(x, weight, False, True)
         return x + constant(self.weights[f"{name}.bias"]) if f"{name}.bias" in self.weights else x
 

@@ -36,6 +36,11 @@ class Layout:
     rope_theta: float
     context: int
 
+    @property
+    def pointing_layers(self) -> range:
+        """The middle layers, in which a thing's name attends to where the thing is."""
+        return range(5 * self.layers // 16, 25 * self.layers // 32)
+
     def grid(self, size: Size) -> Size | None:
         """Columns and rows of the stock processor's tiling; None where one tile holds `size`."""
         if max(size) <= self.tile or self.longest <= self.tile:

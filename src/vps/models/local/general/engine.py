@@ -1,0 +1,209 @@
+"""Scoring and sampling with a transformers model."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+import torch
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from vps.errors import ModelFailure
+from vps.models.chat import Chat
+from vps.models.local.checkpoints import Checkpoint, first_sentence
+from vps.models.local.engine import Draft, Engine, Job, Outcome, Pixels
+from vps.models.local.general.batch import Batch, Row
+from vps.models.local.general.encoding import Inputs, encode
+from vps.models.local.general.features import Tower
+from vps.models.local.general.pretrained import load_pretrained, quiet
+
+_ONE_IMAGE = Chat([{"role": "user", "content": [{"type": "image"}]}], [], [])
+
+
+class GeneralEngine(Engine):
+    def __init__(self, checkpoint: Checkpoint, device: str, precision: str | None) -> None:
+        self.model, self.processor = load_pretrained(checkpoint, device, precision)
+        config, self._tokenizer = self.model.config, self.processor.tokenizer
+        self.model_type = config.model_type
+        self.context = getattr(config.get_text_config(), "max_position_embeddings", 2**15)
+        self.batch = 16 if device == "cpu" else 64  # the largest grid
+        added = self._tokenizer.added_tokens_decoder.values()
+        self.special_tokens = [token.content for token in added if token.special]
+        ends = self.model.generation_config.eos_token_id
+        self._ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
+        takes = inspect.signature(self.model.forward).parameters
+        usual = {"mm_encoder_outputs", "logits_to_keep", "position_ids"} <= set(takes)
+        self._tower = Tower(self.model) if usual and not config.is_encoder_decoder else None
+        self._running: Sequence[Job] = ()
+        for module in self.model.modules():
+            if isinstance(module, GradientCheckpointingLayer):
+                module.register_forward_pre_hook(self._stop_if_unwanted)
+
+    def render(self, chat: Chat, thinking: bool | None) -> str:
+        options = {} if thinking is None else {"enable_thinking": thinking}
+        text: str = self._tokenizer.apply_chat_template(
+            chat.messages,
+            tools=chat.tools or None,
+            chat_template=self.processor.chat_template,
+            add_generation_prompt=True,
+            tokenize=False,
+            **options,
+        )
+        return text
+
+    def knows(self, key: str) -> bool:
+        return False  # the processor counts a view's tokens from its pixels
+
+    def run(self, jobs: Sequence[Job], pixels: Mapping[str, Pixels]) -> None:
+        with quiet(), torch.inference_mode():
+            inputs = {}
+            for job in jobs:
+                try:
+                    own = encode(self.processor, job.text, [pixels[s.key] for s in job.shown])
+                except ValueError as error:
+                    job.end(ModelFailure(f"The model refuses this input: {first_sentence(error)}."))
+                    continue
+                inputs[job] = own
+                job.check_fit(own["input_ids"].shape[1], map(self._ids, job.continuations))
+            self._run_or_halve(inputs, pixels)
+
+    def _run_or_halve(self, inputs: Mapping[Job, Inputs], pixels: Mapping[str, Pixels]) -> None:
+        jobs = self._running = [job for job in inputs if job.wanted]
+        try:
+            if jobs and self._tower:
+                rows = self._rows(self._tower, {job: inputs[job] for job in jobs}, pixels)
+                (self._sample if jobs[0].sampling else self._score)(jobs, rows)
+            else:
+                for job in jobs:
+                    self._run_alone(job, inputs[job])
+            return
+        except torch.OutOfMemoryError:
+            if len(jobs) == 1:
+                jobs[0].end(ModelFailure("The GPU ran out of memory; lower the pixels setting."))
+                return
+        finally:
+            self._running = ()
+        for half in (jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :]):
+            self._run_or_halve({job: inputs[job] for job in half}, pixels)
+
+    def _stop_if_unwanted(self, *_: object) -> None:
+        if self._running and not any(job.wanted for job in self._running):
+            raise CancelledError
+
+    def _ids(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False))
+
+    def _rows(
+        self, tower: Tower, inputs: Mapping[Job, Inputs], pixels: Mapping[str, Pixels]
+    ) -> list[Row]:
+        owners = {shown.key: job for job in inputs for shown in job.shown}
+        features = {key: tower.kept[key] for key in owners if key in tower.kept}
+        new = {
+            key: inputs[job]
+            if len(job.shown) == 1
+            else encode(self.processor, self.render(_ONE_IMAGE, None), [pixels[key]])
+            for key, job in owners.items()
+            if key not in features
+        }
+        features |= tower.encode(new)
+        return [Row(own, [features[s.key] for s in job.shown]) for job, own in inputs.items()]
+
+    def _score(self, jobs: Sequence[Job], rows: Sequence[Row]) -> None:
+        batch = Batch(self.model, rows)
+        scores = [[0.0] * len(job.continuations) for job in jobs]
+        # Options that differ only in their last token, as "Yes" and "No" do, share a row.
+        options: dict[tuple[int, tuple[int, ...]], list[tuple[int, list[int]]]] = {}
+        for row, job in enumerate(jobs):
+            for index, ids in enumerate(map(self._ids, job.continuations)):
+                fed = (*batch.tails[row], *ids[:-1])
+                options.setdefault((row, fed), []).append((index, ids))
+        paths = sorted(options, key=lambda path: len(path[1]))
+        for start in range(0, len(paths), self.batch):
+            part = paths[start : start + self.batch]
+            chosen, fed_tokens = [row for row, _ in part], [fed for _, fed in part]
+            logits = batch.logits[chosen, None]
+            if any(fed_tokens):
+                logits = torch.cat([logits, batch.fork(chosen).read(fed_tokens)], 1)
+            for (row, fed), own in zip(part, logits, strict=True):
+                chances = own[len(batch.tails[row]) : len(fed) + 1].float().log_softmax(-1)
+                for index, ids in options[row, fed]:
+                    scores[row][index] = float(chances[list(range(len(ids))), ids].sum())
+        for job, row_, own_scores in zip(jobs, rows, scores, strict=True):
+            job.end(Outcome(len(row_.ids), own_scores))
+
+    def _sample(self, jobs: Sequence[Job], rows: Sequence[Row]) -> None:
+        batch = Batch(self.model, rows)
+        logits = batch.logits
+        live = [
+            (self._draft(job, len(row.ids)), tail)
+            for job, row, tail in zip(jobs, rows, batch.tails, strict=True)
+        ]
+        while True:
+            tokens = [
+                tail.pop(0) if tail else draft.add(_pick(own, draft))
+                for (draft, tail), own in zip(live, logits, strict=True)
+            ]
+            kept = [index for index, (draft, _) in enumerate(live) if draft.job.wanted]
+            if not kept:
+                return
+            if len(kept) < len(live):
+                batch.keep(kept)
+                live = [live[index] for index in kept]
+            logits = batch.read([[tokens[index]] for index in kept])[:, 0]
+
+    def _draft(self, job: Job, prompt_tokens: int) -> Draft:
+        def decode(ids: list[int]) -> str:
+            return str(self._tokenizer.decode(ids, skip_special_tokens=True))
+
+        return Draft(job, prompt_tokens, self._ends, decode)
+
+    def _run_alone(self, job: Job, inputs: Inputs) -> None:
+        """For cross-attention and encoder-decoder models, which only `generate` can drive."""
+        length = inputs["input_ids"].shape[1]
+        inputs = {
+            name: value.to(
+                self.model.device, self.model.dtype if value.is_floating_point() else None
+            )
+            for name, value in inputs.items()
+        }
+
+        def steer(choose: Any, steps: int) -> None:
+            def force(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+                forced = torch.full_like(logits, -torch.inf)
+                forced[0, choose(logits[0])] = 0
+                return forced
+
+            self.model.generate(
+                **inputs,
+                max_new_tokens=steps,
+                do_sample=False,
+                num_beams=1,
+                repetition_penalty=1.0,
+                logits_processor=[force],
+            )
+
+        if job.sampling:
+            draft = self._draft(job, length)
+            steer(lambda logits: draft.add(_pick(logits, draft)), job.sampling.max_tokens)
+            return
+        scores: list[float] = []
+        left: list[int] = []
+
+        def follow(logits: torch.Tensor) -> int:
+            scores[-1] += float(logits.log_softmax(-1)[left[0]])
+            return left.pop(0)
+
+        for text in job.continuations:
+            scores.append(0)
+            left[:] = self._ids(text)
+            if left:
+                steer(follow, len(left))
+        job.end(Outcome(length, scores))
+
+
+def _pick(logits: torch.Tensor, draft: Draft) -> int:
+    """Only the tokens with any chance leave the device; the vocabulary can be 250,000 long."""
+    if not draft.sampling.temperature:
+        return int(logits.argmax())
+    (ids,) = (logits >= logits.max() - 25 * draft.sampling.temperature).nonzero(as_tuple=True)
+    return int(ids[draft.pick(logits[ids].float().cpu().numpy())])

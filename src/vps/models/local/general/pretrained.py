@@ -1,0 +1,92 @@
+"""Loading a model and its processor, quietly and without running anything from its repository."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoConfig, AutoModelForImageTextToText
+from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
+from transformers.models.auto.processing_auto import PROCESSOR_MAPPING
+from transformers.utils import logging
+
+from vps.errors import InputError
+from vps.models.local.checkpoints import Checkpoint, first_sentence
+
+
+def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) -> tuple[Any, Any]:
+    """The model, with its adapter if it has one, and its processor."""
+    name, kind = checkpoint.name, checkpoint.config.get("model_type")
+    if kind not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
+        raise InputError(
+            f"{name} is of type {kind!r}, which this transformers does not know as a model that"
+            " sees images; upgrade transformers or serve the model, since its own code is never run."
+        )
+    try:
+        with quiet():
+            processor = load_processor(checkpoint.folder, checkpoint.adapter)
+            model, report = AutoModelForImageTextToText.from_pretrained(
+                checkpoint.folder,
+                dtype=getattr(torch, precision or _best_precision(device)),
+                device_map=device,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+            )
+            missing = list(report["missing_keys"])
+            if checkpoint.adapter:
+                missing += _add_adapter(model, checkpoint.adapter)
+    except torch.OutOfMemoryError:
+        raise InputError(f"{name} does not fit on {device}; name a smaller model.") from None
+    except (ImportError, OSError, RuntimeError, SafetensorError, ValueError) as error:
+        raise InputError(f"Cannot load {name}: {first_sentence(error)}.") from None
+    if missing:  # transformers would leave them random
+        raise InputError(f"{name} lacks the weight {min(missing)}; fetch or save the model again.")
+    if not processor.chat_template:
+        raise InputError(f"{name} has no chat template; name the model's instruct version.")
+    return model.eval(), processor
+
+
+def load_processor(folder: Path, adapter: Path | None = None) -> Any:
+    """A processor for text and still images. Its video part would need torchvision."""
+    whole: Any = PROCESSOR_MAPPING[
+        type(AutoConfig.from_pretrained(folder, trust_remote_code=False))
+    ]
+    parts = [part for part in whole.get_attributes() if part != "video_processor"]
+    stills: Any = type(whole.__name__, (whole,), {"get_attributes": classmethod(lambda _: parts)})
+    own = adapter and any(adapter.glob("*processor_config.json"))
+    processor = stills.from_pretrained(adapter if own else folder, trust_remote_code=False)
+    processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
+    return processor
+
+
+def _add_adapter(model: Any, adapter: Path) -> list[str]:
+    """The adapter's weights that its file lacks, as when it was trained on another class."""
+    report = model.load_adapter(str(adapter))
+    return [key for key in report.missing_keys]
+
+
+def _best_precision(device: str) -> str:
+    if device == "cpu":
+        from vps.models.local.tuned.cpu import has_bfloat16
+
+        return "bfloat16" if has_bfloat16() else "float32"
+    native = device == "mps" or torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bfloat16" if native else "float16"
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity(logging.CRITICAL)
+    logging.disable_progress_bar()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
