@@ -1,0 +1,47 @@
+"""`vps mcp`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from vps.cli import options
+from vps.cli.console import remarks
+from vps.errors import require_extra
+
+app = typer.Typer()
+
+
+@app.command()
+def mcp(
+    root: Annotated[
+        list[Path] | None,
+        typer.Option(help="A folder that may be read; repeatable. Default: the working folder."),
+    ] = None,
+    model: options.ModelFlag = None,
+    reader: options.ReaderFlag = None,
+    strategy: options.StrategyFlag = None,
+    preset: options.PresetFlag = None,
+    concurrency: options.ConcurrencyFlag = None,
+    config: options.ConfigFlag = None,
+    assignments: options.SetFlag = None,
+) -> None:
+    """Offer the search to an assistant, as an MCP server over stdio."""
+    require_extra("mcp", "mcp", needed_by="vps mcp")
+    from vps.api import Agent
+    from vps.serving.mcp import Roots, mcp_server
+    from vps.serving.mcp.roots import NO_ROOT
+
+    roots = Roots(root or ())
+    if not roots.folders:  # it still starts, as users see a tool's error and seldom this one
+        remarks.print(NO_ROOT)
+    agent = Agent(
+        model,
+        reader,
+        config=config,
+        assignments=assignments or (),
+        strategy=strategy,
+        preset=preset,
+        concurrency=concurrency,
+    )
+    mcp_server(agent, roots).run()
