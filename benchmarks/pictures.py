@@ -25,8 +25,9 @@ from vps.images import Region, View, open_picture
 
 SIZES = {"3mp": Size(2000, 1500), "8k": Size(7680, 4320), "240mp": Size(20000, 12000)}
 SIZES["gigapixel"] = Size(40000, 25000)
-SAVE = {"jpg": {"Q": 90, "subsample_mode": "on"}, "png": {"compression": 1}}
+SAVE = {"jpg": {"Q": 90, "subsample_mode": "on"}}
 SAVE["tif"] = {"tile": True, "compression": "jpeg", "Q": 85, "bigtiff": True}
+SAVE["png"] = {"compression": 1}
 
 
 def make(path, size, photo):

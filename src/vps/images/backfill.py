@@ -3,10 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
+import numpy as np
 import pyvips
 
 from vps.geometry import Box, Size
-from vps.images.pixels import strips
+from vps.images.pixels import from_array, strips, to_array
 from vps.images.pyramid import Level
 from vps.images.tones import Tones
 from vps.images.workers import Workers
@@ -53,6 +54,14 @@ class Backfill:
         if not (level := self._level):
             raise self._failure()
         return level.crop(box)
+
+    def crop_halved(self, box: Box) -> pyvips.Image:
+        """`box` of the picture at half its size, made a band at a time to spare memory."""
+        bands = []
+        for top in range(box.y1, box.y2, 64):
+            band = Box(2 * box.x1, 2 * top, 2 * box.x2, 2 * min(top + 64, box.y2))
+            bands.append(to_array(self.crop(band).shrink(2, 2)))
+        return from_array(np.concatenate(bands))
 
     def close(self) -> None:
         """Stops the decoding, from any thread."""

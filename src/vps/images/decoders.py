@@ -38,7 +38,7 @@ def open_with_pillow(path: Path, kind: str) -> Any:
     """Not by `Image.open`, whose own limit on pixels is global and lower than ours."""
     from PIL import BmpImagePlugin, Jpeg2KImagePlugin, TiffImagePlugin
 
-    readers = {
+    readers: dict[str, Any] = {
         "BMP": BmpImagePlugin.BmpImageFile,
         "JPEG 2000": Jpeg2KImagePlugin.Jpeg2KImageFile,
         "TIFF": TiffImagePlugin.TiffImageFile,
@@ -47,9 +47,23 @@ def open_with_pillow(path: Path, kind: str) -> Any:
 
 
 def load_with_pillow(path: Path, kind: str, page: int = 0) -> pyvips.Image:
-    with open_with_pillow(path, kind) as picture:
-        picture.seek(page)
-        return from_pillow(picture)
+    from PIL.Image import DecompressionBombError
+
+    try:
+        with open_with_pillow(path, kind) as picture:
+            picture.seek(page)
+            return from_pillow(picture)
+    except DecompressionBombError:
+        raise ValueError("its encoding is not supported at this size") from None
+
+
+def load_with_tifffile(path: Path, page: int) -> pyvips.Image:
+    import tifffile
+
+    with path.open("rb") as handle, tifffile.TiffFile(handle, name="image") as file:
+        directory = file.pages[page]
+        array = directory.asarray(maxworkers=1)
+    return from_array(np.moveaxis(array, 0, -1) if directory.axes == "SYX" else array)
 
 
 def open_heic(path: Path) -> Any:

@@ -71,7 +71,8 @@ def _read_jpeg(path: Path) -> Scan:
     scan = Scan.of(load)
     if scan.whole or scan.stored.area <= 4 * SMALL:
         return scan
-    return replace(scan, halved=partial(load, shrink=2))
+    # The draft is large enough for any overview.
+    return replace(scan, draft=partial(load, shrink=4 if scan.stored.area > 32 * SMALL else 2))
 
 
 def check_limits(scan: Scan, name: str) -> None:
@@ -99,7 +100,7 @@ def reading(name: str) -> Iterator[None]:
     ) as error:
         text = error.detail or error.message if isinstance(error, pyvips.Error) else str(error)
         cause = re.sub(r"^\w+: ", "", text.strip().partition("\n")[0]).rstrip(". ")
-        if re.search("support|implemented|configured", cause, re.IGNORECASE):
+        if re.search("support|implemented|configured|requires", cause, re.IGNORECASE):
             raise InputError(
                 f"{name} is damaged or of a rare kind ({cause}); export it as a PNG or a JPEG."
             ) from None

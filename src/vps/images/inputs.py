@@ -67,8 +67,12 @@ def _gather(image: ImageInput) -> Original:
     if isinstance(image, str) and image[:5].lower() == "data:":
         from urllib.request import DataHandler, Request
 
-        with reading("The data: URL"):
+        try:
             return spool("image", [DataHandler().data_open(Request(image)).read()])
+        except ValueError:
+            raise InputError(
+                "The data: URL is malformed; write it as data:image/png;base64,DATA."
+            ) from None
     if isinstance(image, str | os.PathLike):
         return _find(Path(image))
     if isinstance(image, bytes | bytearray | memoryview):

@@ -112,7 +112,7 @@ class Picture:
 
     async def _raster(self, page: int) -> Raster:
         scan = self._scans[page - 1]
-        if scan.halved and not self._backfill:
+        if scan.draft and not self._backfill:
             self._backfill = Backfill(scan.load, scan.stored)
         job = partial(Raster, scan, self._backfill)
         decode = partial(_read, decoders, self._original, job, scan.memory)

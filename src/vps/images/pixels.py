@@ -1,6 +1,7 @@
 """Moves pixels between libvips, NumPy and Pillow."""
 
 from collections.abc import Iterator
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -24,7 +25,6 @@ _TYPES = {
     "uint": "uint32",
     "int": "int32",
     "float": "float32",
-    "double": "float64",
 }
 _FORMATS = {name: format for format, name in _TYPES.items()}
 
@@ -33,10 +33,20 @@ def size_of(image: pyvips.Image) -> Size:
     return Size(image.width, image.height)
 
 
+@cache
+def _reuse_memory() -> None:
+    """glibc keeps freed blocks up to the largest it has freed, and hands larger ones back.
+
+    Without this, every strip comes as fresh pages from the kernel, which halves the speed.
+    """
+    np.empty(8 * _STRIP_BYTES, np.uint8)
+
+
 def strips(image: pyvips.Image) -> Iterator[NDArray[Any]]:
     """Computes `image` from top to bottom on this thread, and stops when the work is cancelled."""
     (width, height), bands, kind = size_of(image), image.bands, np.dtype(_TYPES[image.format])
     rows = max(16, _STRIP_BYTES // (width * bands * kind.itemsize) // 16 * 16)
+    _reuse_memory()
     region = pyvips.Region.new(image)
     for top in range(0, height, rows):
         checkpoint()

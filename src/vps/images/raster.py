@@ -37,7 +37,7 @@ class Scan:
     whole: bool = False  # the decoder holds every pixel in memory
     tiled: bool = False  # any part can be read without the rest
     reduced: tuple[Load, ...] = ()  # the file's own smaller tiled copies, largest first
-    halved: Load | None = None  # at half the size, where that is much quicker to decode
+    draft: Load | None = None  # at a half or a quarter of the size, where that is much quicker
 
     @classmethod
     def of(cls, load: Load, *, whole: bool = False) -> "Scan":
@@ -69,7 +69,7 @@ class Raster:
     def __init__(self, scan: Scan, backfill: Backfill | None) -> None:
         self._scan, self._backfill = scan, backfill
         in_place = scan.tiled and scan.stored.area > SMALL
-        loads = [scan.load, *scan.reduced] if in_place else [scan.halved or scan.load]
+        loads = [scan.load, *scan.reduced] if in_place else [scan.draft or scan.load]
         images = [load() for load in loads]
         sizes = [size_of(image) for image in images]
         self._profile = profile_of(images[0])
@@ -82,9 +82,15 @@ class Raster:
             return _Layer(shrink, size, lambda box: tones.apply(load().crop(*box[:2], *box.size)))
 
         self._layers = list(map(layer_in_file, loads, sizes))
-        across, down = (2, 2) if backfill else self._layers[-1].shrink
+        across, down = self._layers[-1].shrink
         if not in_place:
-            self._layers = [_Layer((1, 1), backfill.size, backfill.crop)] if backfill else []
+            self._layers = []
+        if backfill:
+            across = down = round(across)  # a draft drops the odd rows and columns
+            self._layers.append(_Layer((1, 1), backfill.size, backfill.crop))
+            if across > 2:
+                self._layers.append(_Layer((2, 2), backfill.size.scaled(0.5), backfill.crop_halved))
+        self._late = list(self._layers) if backfill else []
         levels = build_pyramid(tones.apply(images.pop()), keep_first=not in_place)
         for factor, level in levels.items():
             self._layers.append(_Layer((across * factor, down * factor), level.size, level.crop))
@@ -93,8 +99,8 @@ class Raster:
     async def ready(self, box: Box, size: Size) -> None:
         """Waits until the pixels that `draw` will need are decoded."""
         box, size = self._as_stored(box, size)
-        if self._backfill and self._layer(box, size) is self._layers[0]:
-            await self._backfill.reach(box.y2)
+        if self._backfill and self._layer(box, size) in self._late:
+            await self._backfill.reach(min(box.y2 + 2, self._scan.stored.height))
 
     def draw(self, box: Box, size: Size) -> Pixels:
         transposed, mirrored, flipped = _TURNS.get(self._scan.orientation, _UPRIGHT)

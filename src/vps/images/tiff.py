@@ -1,5 +1,6 @@
 """Sorts a TIFF's directories into pages, their pyramid levels, and thumbnails, labels and masks."""
 
+import io
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,17 +15,28 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2
 from vps.errors import InputError
 from vps.geometry import Size
 from vps.images import limits
-from vps.images.decoders import load_with_pillow, load_with_vips
+from vps.images.decoders import load_with_pillow, load_with_tifffile, load_with_vips
 from vps.images.raster import Scan
 
 _REDUCED, _MASK = 1, 4  # bits of NewSubfileType
 _APERIO_JPEG_2000 = (33003, 33005)
+_UNCOMPRESSED, _LZMA, _ZSTANDARD = 1, 34925, 50000
+
+
+class _WholeReads(io.BufferedReader):
+    """Pillow only prints a warning when a directory is cut off."""
+
+    def read(self, size: int | None = -1) -> bytes:
+        data = super().read(size)
+        if len(data) < (size or 0):
+            raise ValueError("it ends before its list of pages does")
+        return data
 
 
 def read_tiff(path: Path, name: str) -> list[Scan]:
     pages: list[Scan] = []
     slide, count = False, 0
-    with path.open("rb") as file:
+    with _WholeReads(io.FileIO(path)) as file:
         for index, tags in enumerate(_directories(file)):
             count += 1
             limits.check_pages(name, max(len(pages), count // 16))
@@ -64,7 +76,7 @@ def _directories(file: IO[bytes]) -> Iterator[ImageFileDirectory_v2]:
         tags = ImageFileDirectory_v2(magic, header[:2])
         file.seek(offset)
         tags.load(file)
-        if Tag.ImageWidth not in tags or Tag.ImageLength not in tags or tags.next == offset:
+        if Tag.ImageWidth not in tags or Tag.ImageLength not in tags:
             raise ValueError("a page is missing")
         yield tags
         offset = tags.next
@@ -80,8 +92,13 @@ def _check_whole(tags: ImageFileDirectory_v2, length: int) -> None:
 def _scan(path: Path, index: int, tags: ImageFileDirectory_v2) -> Scan:
     size = Size(tags[Tag.ImageWidth], tags[Tag.ImageLength])
     orientation = tags.get(Tag.Orientation, 1)
-    odd_depth = tags.get(Tag.BitsPerSample, (1,))[0] not in (1, 2, 4, 8, 16, 32, 64)
-    if Tag.PhotometricInterpretation not in tags or odd_depth:  # libvips reads neither
+    depth = tags.get(Tag.BitsPerSample, (1,))[0]
+    compression = tags.get(Tag.Compression, _UNCOMPRESSED)
+    # First, the kinds that libvips' wheel does not read.
+    if depth == 64:
+        return Scan(size, partial(load_with_tifffile, path, index), orientation, whole=True)
+    rare = depth not in (1, 2, 4, 8, 16, 32) or compression in (_LZMA, _ZSTANDARD)
+    if rare or Tag.PhotometricInterpretation not in tags:
         scan = Scan(size, partial(load_with_pillow, path, "TIFF", index), whole=True)
         return replace(scan, stored=replace(scan, orientation=orientation).size)  # Pillow turns it
     tiled = Tag.TileWidth in tags
@@ -93,15 +110,15 @@ def _scan(path: Path, index: int, tags: ImageFileDirectory_v2) -> Scan:
 
     def load(**options: Any) -> pyvips.Image:
         access = "random" if tiled else "sequential"
-        image = load_with_vips(path, "tiff", page=index, access=access, **options)
+        image = load_with_vips(path, "tiff", page=index, access=access, unlimited=True, **options)
         return image[: max(1, image.bands - unused)] if unused else image
 
     reduced = tuple(partial(load, subifd=i) for i in range(len(tags.get(Tag.SubIFDs, ()))))
     planes = tags.get(Tag.PlanarConfiguration) == 2
     piece = tags[Tag.TileWidth] * tags.get(Tag.TileLength, 1) if tiled else 0
-    if planes and not tiled:
+    if not tiled and (planes or compression != _UNCOMPRESSED):
         piece = size.width * min(size.height, tags.get(Tag.RowsPerStrip, size.height))
-    whole = piece > 16_000_000
+    whole = piece > 16_000_000  # each tile or strip is read in one go
     return Scan(size, load, orientation, whole, tiled and not whole, reduced if tiled else ())
 
 

@@ -28,7 +28,7 @@ class Tones(NamedTuple):
         colour, alpha = _split(image)
         if colour.format != "uchar":
             scale = 255 / (self.white - self.black)
-            if colour.format in ("float", "double"):
+            if colour.format == "float":
                 colour = (colour == colour).ifthenelse(colour, self.black)  # NaN is not itself
             colour = colour.linear(scale, 0.5 - self.black * scale, uchar=True)
         if alpha is not None:
@@ -80,8 +80,9 @@ def _measure_range(colour: pyvips.Image, alpha: pyvips.Image | None) -> tuple[fl
         if measured.size:
             samples.append(measured[::step].astype(np.float64))
             extremes += [float(measured.min()), float(measured.max())]
-    opaque = 65535 if colour.format == "ushort" else 1 if most_opaque <= 1 else 255
-    opaque = max(opaque, most_opaque) if most_opaque > 255 else opaque
+    opaque = (
+        65535 if colour.format == "ushort" else 1 if most_opaque <= 1 else max(255, most_opaque)
+    )
     if not samples or (saturated and max(extremes) == min(extremes)):
         return 0, 65535, opaque
     return *_stretch(np.concatenate(samples), min(extremes), max(extremes), bands == 3), opaque
