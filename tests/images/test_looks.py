@@ -67,7 +67,9 @@ async def test_jpegs_are_srgb_without_metadata():
 
 
 @pytest.mark.parametrize("inks", [[0], [255], [128], [0, 255], [0, 128, 255]])
-@pytest.mark.parametrize(("kind", "full"), [("uint8", 255), ("uint16", 65535), ("float32", 1)])
+@pytest.mark.parametrize(
+    ("kind", "full"), [("uint8", 255), ("uint16", 65535), ("uint16", 4095), ("float32", 1)]
+)
 async def test_strokes_on_transparency_stay_visible(inks, kind, full):
     image = np.zeros((40, 40, 4))
     for i, ink in enumerate(inks):

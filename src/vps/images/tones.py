@@ -80,9 +80,7 @@ def _measure_range(colour: pyvips.Image, alpha: pyvips.Image | None) -> tuple[fl
         if measured.size:
             samples.append(measured[::step].astype(np.float64))
             extremes += [float(measured.min()), float(measured.max())]
-    opaque = (
-        65535 if colour.format == "ushort" else 1 if most_opaque <= 1 else max(255, most_opaque)
-    )
+    opaque = most_opaque or 1  # deep alpha comes in any range: 1, 255, 4095 or 65535
     if not samples or (saturated and max(extremes) == min(extremes)):
         return 0, 65535, opaque
     return *_stretch(np.concatenate(samples), min(extremes), max(extremes), bands == 3), opaque
