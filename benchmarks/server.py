@@ -60,24 +60,27 @@ async def ask(client, image):
 async def delay(model, running, client):
     image, agent = photo_8k(), vps.Agent(model)
     pairs = [
-        (await timed(agent.ask(image, "Which?")), await timed(ask(client, image))) for _ in range(6)
+        (await timed(agent.ask(image, "Which?")), await timed(ask(client, image)))
+        for _ in range(10)
     ]
     direct, served = map(statistics.median, zip(*pairs[1:], strict=True))
-    print(f"An 8K JPEG of {len(image) / 1e6:.0f} MB, medians of 5:", end=" ")
+    print(f"An 8K JPEG of {len(image) / 1e6:.0f} MB, medians of 9:", end=" ")
     print(f"{direct:.2f} s in Python, {served:.2f} s served, {served / direct:.3f}×")
 
 
 async def crowd(model, running, client):
     images = [marked(n, (3840, 2160), (3000, 1800, 3100, 1900)) for n in range(CLIENTS)]
-    started, waits = time.perf_counter(), []
+    started, waits, sizes = time.perf_counter(), [], []
     asking = asyncio.gather(*(ask(client, image) for image in images))
     async with httpx2.AsyncClient() as monitor:
         while not asking.done():
             waits.append(await timed(monitor.get(f"{running.url}/health")))
+            sizes.append(psutil.Process(running.process.pid).memory_info().rss)
             await asyncio.sleep(0.05)
     right = sum(reply == f"It is **{n}**." for n, reply in enumerate(asking.result()))
     seconds, median = time.perf_counter() - started, statistics.median(waits)
     print(f"{right} of {CLIENTS} clients got their own 4K image's answer in {seconds:.0f} s;")
+    print(f"the server took at most {max(sizes) / 1e6:.0f} MB;")
     print(f"the health check took {median * 1e3:.0f} ms (median), {max(waits) * 1e3:.0f} at worst")
 
 

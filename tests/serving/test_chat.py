@@ -145,7 +145,9 @@ def test_text_goes_straight_to_the_main_model(chat, model):
     assert list(map(text_of, body.pop("messages"))) == ["Be brief.", "Hello"]
     assert body == fields | {"model": "standin"}
     assert (reply.choices[0].finish_reason, reply.usage.total_tokens) == ("length", 8)
-    assert chat(*messages, stop=" END").choices[0].message.content == "Answer: hi."
+    assert (
+        chat(*messages, stop=" END", seed=-1, top_p=0).choices[0].message.content == "Answer: hi."
+    )
 
 
 def test_text_keeps_the_clients_tools(chat, model):
@@ -202,6 +204,7 @@ def test_sampling_is_for_the_main_model_and_the_budget_for_the_reply(chat, model
         {"unheard_of": 1},
         {"temperature": 9},
         {"max_tokens": 0},
+        {"seed": -2},
         {"tool_choice": "required"},
         {"messages": []},
         {"messages": [{"role": "system", "content": "Only this."}]},

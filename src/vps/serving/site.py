@@ -3,7 +3,9 @@
 import asyncio
 import os
 import socket
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 
 import uvicorn
 from fastapi import FastAPI
@@ -13,6 +15,7 @@ from vps.serving.guard import HEALTH, Guard, is_loopback
 from vps.serving.refusals import handle_errors
 
 _SECONDS_TO_STOP = 1
+_OPEN_FILES = 10_000
 
 
 class Site:
@@ -45,6 +48,7 @@ class Site:
 
     def run(self) -> None:
         """Serve until Ctrl-C, or until another thread calls `stop`."""
+        _allow_many_files()
         self._server.run([self._socket])
 
     def stop(self) -> None:
@@ -65,6 +69,16 @@ class _Server(uvicorn.Server):
 
 async def _health() -> dict[str, str]:
     return {"status": "ok"}
+
+
+def _allow_many_files() -> None:
+    """Each client takes a socket, and each of its pictures two files; macOS allows 256 at first."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError):  # it is over the hard limit
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, _OPEN_FILES), hard))
 
 
 def _listen(host: str, port: int, key: str | None) -> socket.socket:

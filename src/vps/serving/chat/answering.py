@@ -111,7 +111,7 @@ class Answerer:
         own = self._base.settings.model
         asked = {
             "temperature": chat.temperature,
-            "top_p": chat.top_p,
+            "top_p": 1e-6 if chat.top_p == 0 else chat.top_p,  # some servers refuse 0
             "max_tokens": budget and min(budget, own.max_tokens or budget),
             "extra": own.extra | extra,
         }

@@ -38,6 +38,7 @@ _NEUTRAL = {
     "presence_penalty": 0,
     "repetition_penalty": 1,
     "response_format": {"type": "text"},
+    "seed": -1,
     "top_logprobs": 0,
 }
 
@@ -128,8 +129,8 @@ class ChatRequest(Record):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     temperature: float | None = Field(None, ge=0, le=2)
-    top_p: float | None = Field(None, gt=0, le=1)
-    seed: int | None = None
+    top_p: float | None = Field(None, ge=0, le=1)
+    seed: int | None = Field(None, ge=0, lt=2**63)
     max_tokens: PositiveInt | None = None
     max_completion_tokens: PositiveInt | None = None
     stop: Annotated[list[str], _from_text(lambda text: [text])] = Field([], max_length=16)

@@ -91,7 +91,7 @@ class Steering:
         first, end = (len(tiles) * edge // parts for edge in (part - 1, part))
         heading = f"Tiles {first + 1} to {end} of {len(tiles)}, in grid order."
         if part < parts:
-            heading += f" For the rest, call again with part={ranges(range(part + 1, parts + 1))}."
+            heading += f" For the next ones, call again with part={part + 1} (of {parts})."
         shown = tiles[first:end]
         labelled = await results.pictures(
             picture,
