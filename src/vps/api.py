@@ -1,11 +1,12 @@
 """What `import vps` offers: `ask`, `Agent` and `Result`."""
 
 import io
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from vps import search
 from vps.background import wait
@@ -20,6 +21,7 @@ from vps.viewer.trace import save_trace
 if TYPE_CHECKING:
     from PIL import Image
 
+T = TypeVar("T")
 Images = ImageInput | Picture | Sequence[ImageInput | Picture]
 
 
@@ -94,25 +96,26 @@ class Result:
         """The picture with the evidence drawn on it, and the best of it enlarged."""
         from vps.viewer.annotate import annotate
 
-        async def draw() -> "Image.Image":
-            async with _opened(self._images, self._settings) as pictures:
-                return await annotate(self.episode, self._unchanged(pictures))
+        return self._with_pictures(annotate)
 
-        return wait(draw())
+    def html(self) -> str:
+        """A page that replays the search, whole in one file."""
+        from vps.viewer.offline import offline_page
+
+        return self._with_pictures(offline_page)
 
     def save(self, path: str | Path) -> None:
         """Write the Episode as JSON. An image that has no file is saved beside it."""
+        self._with_pictures(partial(save_trace, path=Path(path)))
 
-        async def write() -> None:
+    def _with_pictures(self, work: Callable[[Episode, list[Picture]], Awaitable[T]]) -> T:
+        async def run() -> T:
             async with _opened(self._images, self._settings) as pictures:
-                await save_trace(self.episode, self._unchanged(pictures), Path(path))
+                if {p.source.id for p in pictures} != {s.id for s in self.episode.sources}:
+                    raise InputError("The image has changed since it was searched; ask again.")
+                return await work(self.episode, pictures)
 
-        wait(write())
-
-    def _unchanged(self, pictures: list[Picture]) -> list[Picture]:
-        if {p.source.id for p in pictures} != {source.id for source in self.episode.sources}:
-            raise InputError("The image has changed since the question was asked; ask again.")
-        return pictures
+        return wait(run())
 
     def __str__(self) -> str:
         if self.status != "answered":

@@ -28,6 +28,7 @@ def ask(
     as_json: options.JsonFlag = False,
     trace: Annotated[Path | None, typer.Option(help="Save the Episode as JSON.")] = None,
     annotate: Annotated[Path | None, typer.Option(help="Draw the evidence into a picture.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Save a page that replays it.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds the models' sampling.")] = None,
     model: options.ModelFlag = None,
     reader: options.ReaderFlag = None,
@@ -44,7 +45,7 @@ def ask(
     from vps.images import open_picture
 
     check_picture_name(annotate)
-    check_outputs(trace, annotate, source=Path(image))
+    check_outputs(trace, annotate, html, source=Path(image))
     agent = Agent(
         model,
         reader,
@@ -73,5 +74,8 @@ def ask(
         if annotate:
             with writing(annotate):
                 result.annotate().save(annotate, quality=90)
+        if html:
+            with writing(html):
+                html.write_text(result.html(), encoding="utf-8")
     if result.status != "answered":
         raise typer.Exit(1)
