@@ -136,7 +136,13 @@ ZOOM = ToolSpec(
         "required": ["boxes"],
     },
 )
-XML = "<tool_call>\n<function=zoom_in>\n<parameter=boxes>\n[1, 2, 30, 40]\n</parameter>\n</function>\n</tool_call>"
+XML = """<tool_call>
+<function=zoom_in>
+<parameter=boxes>
+[1, 2, 30, 40]
+</parameter>
+</function>
+</tool_call>"""
 HERMES = '<tool_call>\n{"name": "zoom_in", "arguments": {"boxes": [1, 2, 30, 40]}}\n</tool_call>'
 
 

@@ -76,7 +76,9 @@ async def test_a_small_square_takes_fewer_tokens(exact, scene):
     assert replies[1].usage.input_tokens - replies[0].usage.input_tokens == 64 - 16
 
 
-async def test_attention_is_that_of_the_stock_model(tiny, exact, scene):
+@pytest.mark.parametrize("engine", ["tuned", "general"])
+async def test_attention_is_that_of_the_stock_model(tiny, local, exact, scene, engine):
+    exact = exact if engine == "tuned" else local(tiny("smolvlm"), precision="float32")
     view = scene.view(0)
     await exact.score(scene.ask(view, "A cat, a red car?"), ["A"])  # so that its start is cached
     reply = await exact.score(scene.ask(view, "A cat, a red cat?", about="cat"), ["A"])

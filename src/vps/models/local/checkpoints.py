@@ -92,7 +92,7 @@ def _download(name: str, stop: threading.Event) -> Path:
             _require_vision(name, _read_json(Path(config)))  # before gigabytes are spent on it
         files = snapshot_download(name, dry_run=True, tqdm_class=Silent, **wanted)
         if size := sum(file.file_size for file in files if file.will_download):
-            log.info("Downloading %s (%s MB). This happens once.", name, f"{size / 1e6:,.0f}")
+            log.info("Downloading %s (%s MB). This happens once.", name, f"{-(-size // 10**6):,}")
         return Path(snapshot_download(name, tqdm_class=Silent, **wanted))
     except errors.GatedRepoError:
         raise InputError(

@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 from vps.errors import InputError, require_extra
-from vps.models.local.checkpoints import Checkpoint, cached_folder, find_checkpoint
+from vps.models.local.checkpoints import Checkpoint, cached_folder, find_checkpoint, first_sentence
 from vps.models.local.engine import Engine
 from vps.models.local.worker import Worker
 from vps.settings import ROLES, ModelSettings
@@ -61,7 +61,13 @@ def _engine(
         if layout := read_layout(checkpoint.folder, checkpoint.config):
             from vps.models.local.tuned.engine import TunedEngine
 
-            return TunedEngine(checkpoint, layout, stop)
+            try:
+                return TunedEngine(checkpoint, layout, stop)
+            except (KeyError, OSError, ValueError) as error:
+                raise InputError(
+                    f"Cannot load {checkpoint.name} ({first_sentence(error)});"
+                    " fetch or save the model again."
+                ) from None
     if settings.precision == "int8":
         raise InputError("int8 is only for a full SmolVLM model on a CPU; leave precision unset.")
     from vps.models.local.general.engine import GeneralEngine

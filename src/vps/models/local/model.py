@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 
 from vps.models.calls import read_message
 from vps.models.families import family_of
@@ -91,5 +92,7 @@ class LocalModel(Model):
         self.context = min(own.context or engine.context, engine.context)
         self.concurrency = own.concurrency or max(engine.batch, Model.concurrency)
         self._native = own.tool_calls == "native" if own.tool_calls else takes_tools(engine)
+        if not (self._native or own.tool_calls):
+            self.family = replace(self.family, calls_tools=False)
         self._worker = worker
         return worker

@@ -14,7 +14,7 @@ Inputs = dict[str, torch.Tensor]
 def encode(processor: Any, text: str, pictures: Sequence[Pixels]) -> Inputs:
     """Token ids and pixel inputs as a batch of one. `text` comes from `prompt.write_prompt`."""
     images = [Image.fromarray(pixels) for pixels in pictures]
-    if images and hasattr(processor, "fake_image_token") and _has_tiles(processor):
+    if images and has_tiles(processor):
         return _encode_tiled(processor, text, images)
     start = processor.tokenizer.bos_token
     inputs = processor(
@@ -26,8 +26,8 @@ def encode(processor: Any, text: str, pictures: Sequence[Pixels]) -> Inputs:
     return dict(inputs)
 
 
-def _has_tiles(processor: Any) -> bool:
-    return bool(getattr(processor.image_processor, "max_image_size", None))
+def has_tiles(processor: Any) -> bool:
+    return type(processor).__name__ in ("Idefics3Processor", "SmolVLMProcessor")
 
 
 def _encode_tiled(processor: Any, text: str, images: Sequence[Image.Image]) -> Inputs:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
-from typing import Any
 
 import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
@@ -12,10 +11,12 @@ from vps.errors import ModelFailure
 from vps.models.chat import Chat
 from vps.models.local.checkpoints import Checkpoint, first_sentence
 from vps.models.local.engine import Draft, Engine, Job, Outcome, Pixels
+from vps.models.local.general.attention import attention_maps
 from vps.models.local.general.batch import Batch, Row
 from vps.models.local.general.encoding import Inputs, encode
 from vps.models.local.general.features import Tower
 from vps.models.local.general.pretrained import load_pretrained, quiet
+from vps.models.local.general.unbatched import log_probability, steer
 
 _ONE_IMAGE = Chat([{"role": "user", "content": [{"type": "image"}]}], [], [])
 
@@ -33,7 +34,7 @@ class GeneralEngine(Engine):
         self._ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
         takes = inspect.signature(self.model.forward).parameters
         usual = {"mm_encoder_outputs", "logits_to_keep", "position_ids"} <= set(takes)
-        self._tower = Tower(self.model) if usual and not config.is_encoder_decoder else None
+        self.tower = Tower(self.model) if usual and not config.is_encoder_decoder else None
         self._running: Sequence[Job] = ()
         for module in self.model.modules():
             if isinstance(module, GradientCheckpointingLayer):
@@ -70,12 +71,14 @@ class GeneralEngine(Engine):
     def _run_or_halve(self, inputs: Mapping[Job, Inputs], pixels: Mapping[str, Pixels]) -> None:
         jobs = self._running = [job for job in inputs if job.wanted]
         try:
-            if jobs and self._tower:
-                rows = self._rows(self._tower, {job: inputs[job] for job in jobs}, pixels)
+            if jobs and self.tower:
+                rows = self._rows(self.tower, {job: inputs[job] for job in jobs}, pixels)
                 (self._sample if jobs[0].sampling else self._score)(jobs, rows)
             else:
                 for job in jobs:
                     self._run_alone(job, inputs[job])
+            return
+        except CancelledError:
             return
         except torch.OutOfMemoryError:
             if len(jobs) == 1:
@@ -128,8 +131,10 @@ class GeneralEngine(Engine):
                 chances = own[len(batch.tails[row]) : len(fed) + 1].float().log_softmax(-1)
                 for index, ids in options[row, fed]:
                     scores[row][index] = float(chances[list(range(len(ids))), ids].sum())
-        for job, row_, own_scores in zip(jobs, rows, scores, strict=True):
-            job.end(Outcome(len(row_.ids), own_scores))
+        by_job = dict(zip(jobs, rows, strict=True))
+        maps = attention_maps(self.model, self.processor, by_job)
+        for job, found in zip(jobs, scores, strict=True):
+            job.end(Outcome(len(by_job[job].ids), found, attention=maps.get(job, ())))
 
     def _sample(self, jobs: Sequence[Job], rows: Sequence[Row]) -> None:
         batch = Batch(self.model, rows)
@@ -158,47 +163,14 @@ class GeneralEngine(Engine):
         return Draft(job, prompt_tokens, self._ends, decode)
 
     def _run_alone(self, job: Job, inputs: Inputs) -> None:
-        """For cross-attention and encoder-decoder models, which only `generate` can drive."""
         length = inputs["input_ids"].shape[1]
-        inputs = {
-            name: value.to(
-                self.model.device, self.model.dtype if value.is_floating_point() else None
-            )
-            for name, value in inputs.items()
-        }
-
-        def steer(choose: Any, steps: int) -> None:
-            def force(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
-                forced = torch.full_like(logits, -torch.inf)
-                forced[0, choose(logits[0])] = 0
-                return forced
-
-            self.model.generate(
-                **inputs,
-                max_new_tokens=steps,
-                do_sample=False,
-                num_beams=1,
-                repetition_penalty=1.0,
-                logits_processor=[force],
-            )
-
         if job.sampling:
             draft = self._draft(job, length)
-            steer(lambda logits: draft.add(_pick(logits, draft)), job.sampling.max_tokens)
-            return
-        scores: list[float] = []
-        left: list[int] = []
-
-        def follow(logits: torch.Tensor) -> int:
-            scores[-1] += float(logits.log_softmax(-1)[left[0]])
-            return left.pop(0)
-
-        for text in job.continuations:
-            scores.append(0)
-            left[:] = self._ids(text)
-            if left:
-                steer(follow, len(left))
-        job.end(Outcome(length, scores))
+            steps = min(job.sampling.max_tokens, job.context - length)
+            steer(self.model, inputs, lambda logits: draft.add(_pick(logits, draft)), steps)
+        else:
+            options = map(self._ids, job.continuations)
+            job.end(Outcome(length, [log_probability(self.model, inputs, ids) for ids in options]))
 
 
 def _pick(logits: torch.Tensor, draft: Draft) -> int:

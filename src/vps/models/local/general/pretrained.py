@@ -23,10 +23,10 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
     if kind not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES:
         raise InputError(
             f"{name} is of type {kind!r}, which this transformers does not know as a model that"
-            " sees images; upgrade transformers or serve the model, since its own code is never run."
+            " sees images; upgrade transformers, or serve the model."
         )
     try:
-        with quiet():
+        with quiet(), warnings.catch_warnings(action="ignore"):
             processor = load_processor(checkpoint.folder, checkpoint.adapter)
             model, report = AutoModelForImageTextToText.from_pretrained(
                 checkpoint.folder,
@@ -38,7 +38,7 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
             )
             missing = list(report["missing_keys"])
             if checkpoint.adapter:
-                missing += _add_adapter(model, checkpoint.adapter)
+                missing += model.load_adapter(str(checkpoint.adapter)).missing_keys
     except torch.OutOfMemoryError:
         raise InputError(f"{name} does not fit on {device}; name a smaller model.") from None
     except (ImportError, OSError, RuntimeError, SafetensorError, ValueError) as error:
@@ -63,12 +63,6 @@ def load_processor(folder: Path, adapter: Path | None = None) -> Any:
     return processor
 
 
-def _add_adapter(model: Any, adapter: Path) -> list[str]:
-    """The adapter's weights that its file lacks, as when it was trained on another class."""
-    report = model.load_adapter(str(adapter))
-    return [key for key in report.missing_keys]
-
-
 def _best_precision(device: str) -> str:
     if device == "cpu":
         from vps.models.local.tuned.cpu import has_bfloat16
@@ -84,8 +78,7 @@ def quiet() -> Iterator[None]:
     logging.set_verbosity(logging.CRITICAL)
     logging.disable_progress_bar()
     try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
+        yield
     finally:
         logging.set_verbosity(verbosity)
         if bars:

@@ -21,7 +21,7 @@ def has_bfloat16() -> bool:
 
 
 def has_int8(core: ov.Core) -> bool:
-    """Without VNNI, x86 sums pairs of products in 16 bits, which overflow. So try the worst case."""
+    """Without VNNI, x86 sums pairs of products in 16 bits, which this case overflows."""
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return False
     x = op.parameter([64, 64], np.float32)

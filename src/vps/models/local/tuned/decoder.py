@@ -1,5 +1,6 @@
 """The language model over a tree of prompts, in which a shared start is computed once."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from vps.models.local.pointing import pointing_layers
 from vps.models.local.tuned.layout import Layout
 from vps.models.local.tuned.weights import Floats, widen
 
@@ -35,11 +37,11 @@ class Decoder:
     def __init__(self, text: ov.CompiledModel, layout: Layout, embeddings: NDArray[Any]) -> None:
         self._request = text.create_infer_request()
         self._embeddings = embeddings
-        self._pointing = layout.pointing_layers
+        self._pointing = pointing_layers(layout.layers)
         self._kind = text.inputs[-1].element_type
         self._shape = (2 * layout.layers, layout.key_heads, layout.head_size)
         self._rates = layout.rope_theta ** -np.linspace(0, 1, layout.head_size // 2, endpoint=False)
-        self._capacity = _KEPT_BYTES // (int(np.prod(self._shape)) * self._kind.size)
+        self._node_bytes = math.prod(self._shape) * self._kind.size
         self._nodes: OrderedDict[tuple[Node | None, Token], Node] = OrderedDict()  # stalest first
 
     def path(self, tokens: Iterable[Token], after: Node | None = None) -> list[Node]:
@@ -64,8 +66,10 @@ class Decoder:
                     new[index * len(new) // passes : (index + 1) * len(new) // passes], features
                 )
 
-    def attention(self, words: Sequence[Node]) -> Floats:
-        """How much more than `words[0]` the others attend to each image token, in the mean head."""
+    def attention(self, end: Node, places: Sequence[int]) -> Floats:
+        """How text tokens at `places` before `end` weigh each image token: by place and head."""
+        prompt = _lineage([end])
+        words = [prompt[place] for place in places]
         seen = _lineage(words)
         keys = self._widen(np.stack([node.memory[::2][self._pointing] for node in seen]))
         queries = self._widen(np.stack([node.queries for node in words]))
@@ -75,8 +79,9 @@ class Decoder:
             row[..., node.position + 1 :] = _HIDDEN
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         weights /= weights.sum(-1, keepdims=True)
-        gain: Floats = np.maximum(weights[1:].mean(0) - weights[0], 0).mean((0, 1, 2))
-        return gain[[not isinstance(node.token, int) for node in seen]]
+        images = [not isinstance(node.token, int) for node in seen]
+        by_head: Floats = weights.reshape(len(words), -1, len(seen))[..., images]
+        return by_head
 
     def _widen(self, bits: NDArray[Any]) -> Floats:
         return widen(bits) if self._kind == ov.Type.bf16 else bits.view(np.float32)
@@ -85,7 +90,7 @@ class Decoder:
         """Forget the stalest tokens. A parent stays fresher than its children, which hold it."""
         for node in reversed(_lineage(used)):
             self._nodes.move_to_end((node.parent, node.token))
-        while len(self._nodes) > self._capacity:
+        while len(self._nodes) * self._node_bytes > _KEPT_BYTES:
             self._nodes.popitem(last=False)
 
     def inputs(self, new: Sequence[Node], features: Mapping[str, Floats]) -> list[Any]:

@@ -1,12 +1,9 @@
 """Scoring and sampling on the compiled graphs."""
 
 import json
-import math
-import re
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
@@ -17,15 +14,16 @@ from vps.errors import InputError
 from vps.models.chat import Chat
 from vps.models.local.checkpoints import Checkpoint
 from vps.models.local.engine import Draft, Engine, Job, Outcome, Pixels
+from vps.models.local.pointing import END, IMAGE, attention_gain, name_tokens
 from vps.models.local.tuned.build import compiled
 from vps.models.local.tuned.decoder import Decoder, Node, Token
 from vps.models.local.tuned.graphs import EMBEDDINGS
-from vps.models.local.tuned.layout import IMAGE, Layout
+from vps.models.local.tuned.layout import Layout
 from vps.models.local.tuned.vision import Tower
 from vps.models.local.tuned.weights import Floats, Weights
 
-_END = "<end_of_utterance>"
 _FEATURE_BYTES = 256 * 2**20  # a thousand tiles
+_GROUP_TOKENS = 3072  # of prompts that are worked on together, which bounds their memory
 _LOGIT_ROWS = 64  # at a time, since each is as long as the vocabulary
 
 
@@ -35,12 +33,12 @@ class TunedEngine(Engine):
     def __init__(self, checkpoint: Checkpoint, layout: Layout, stop: threading.Event) -> None:
         self.model_type, self.context = checkpoint.config["model_type"], layout.context
         self._layout = layout
-        self._tokenizer = Tokenizer.from_file(str(checkpoint.folder / "tokenizer.json"))
+        self._tokenizer = Tokenizer.from_buffer((checkpoint.folder / "tokenizer.json").read_bytes())
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         added = self._tokenizer.get_added_tokens_decoder().values()
         self.special_tokens = [token.content for token in added if token.special]
-        self._image, self._end = map(self._tokenizer.token_to_id, (IMAGE, _END))
+        self._image, self._end = map(self._tokenizer.token_to_id, (IMAGE, END))
         templates = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
         self._template = templates.from_string(_read_template(checkpoint.folder))
         weights = Weights(checkpoint.folder)
@@ -48,16 +46,16 @@ class TunedEngine(Engine):
         self._tower = Tower(graphs.vision, layout, weights)
         self._decoder = Decoder(graphs.text, layout, weights.stored(EMBEDDINGS))
         self._head = graphs.head.create_infer_request()
-        self._features = LRUCache[str, Floats](_FEATURE_BYTES, lambda array: array.nbytes)
+        self.features = LRUCache[str, Floats](_FEATURE_BYTES, lambda array: array.nbytes)
 
     def render(self, chat: Chat, thinking: bool | None) -> str:
         return self._template.render(messages=chat.messages, add_generation_prompt=True)
 
     def knows(self, key: str) -> bool:
-        return key in self._features
+        return key in self.features
 
     def encode(self, job: Job) -> list[Token]:
-        """The prompt's tokens, with each image token replaced by the features that it stands for."""
+        """The prompt's tokens, in which each image token names a row of its view's features."""
         first, *rest = job.text.split(IMAGE)
         pieces, rows = [first], []
         for shown, text in zip(job.shown, rest, strict=True):
@@ -73,28 +71,29 @@ class TunedEngine(Engine):
         for job in jobs:
             job.check_fit(len(prompts[job]), options[job])
         features = self._see(jobs, pixels)
-        ends = {job: self._decoder.path(prompts[job])[-1] for job in jobs if job.wanted}
-        used = list(ends.values())
-        try:
-            if jobs[0].sampling:
-                self._sample(ends, features, used)
-            else:
-                self._score(ends, options, features, used)
-        finally:
-            self._decoder.trim(used)
+        for group in _groups({job: len(prompts[job]) for job in jobs}):
+            ends = {job: self._decoder.path(prompts[job])[-1] for job in group if job.wanted}
+            used = list(ends.values())
+            try:
+                if jobs[0].sampling:
+                    self._sample(ends, features, used)
+                else:
+                    self._score(ends, options, features, used)
+            finally:
+                self._decoder.trim(used)
 
     def _ids(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def _see(self, jobs: Sequence[Job], pixels: Mapping[str, Pixels]) -> dict[str, Floats]:
         needs = [(job, shown.key) for job in jobs for shown in job.shown]
-        features = {key: self._features[key] for _, key in needs if key in self._features}
+        features = {key: self.features[key] for _, key in needs if key in self.features}
         for job, key in needs:
             if job.wanted and key not in features:
                 tiles = self._layout.tiles(pixels[key])
                 encoded = [self._tower.encode(tile) for tile in tiles if job.wanted]
                 if len(encoded) == len(tiles):
-                    features[key] = self._features[key] = np.concatenate(encoded)
+                    features[key] = self.features[key] = np.concatenate(encoded)
         return features
 
     def _logits(self, nodes: Sequence[Node]) -> Floats:
@@ -130,25 +129,10 @@ class TunedEngine(Engine):
             job.end(Outcome(end.position + 1, scores[job], attention=self._attention(job, end)))
 
     def _attention(self, job: Job, end: Node) -> list[list[float]]:
-        """Where in the job's one tile the model looked while it read `job.about`."""
-        if not job.about or len(job.shown) != 1 or self._layout.grid(job.shown[0].view.size):
-            return []
-        text = job.text.rpartition(IMAGE)[2]
-        found = [
-            match.span()
-            for match in re.finditer(rf"(?<!\w){re.escape(job.about)}", text[: text.rfind(_END)])
-        ]
-        if not found:
-            return []
-        start, stop = found[-1]
-        nodes = [end]  # from the last token back to the one that closes the view
-        spans = self._tokenizer.encode(text, add_special_tokens=False).offsets
-        while len(nodes) <= len(spans) and (parent := nodes[-1].parent):
-            nodes.append(parent)
-        own = [index for index, (left, right) in enumerate(spans) if left < stop and right > start]
-        gain = self._decoder.attention(nodes[::-1][own[0] : own[-1] + 2])
-        rows: list[list[float]] = gain.reshape(math.isqrt(len(gain)), -1).tolist()
-        return rows
+        one_tile = len(job.shown) == 1 and not self._layout.grid(job.shown[0].view.size)
+        if job.about and one_tile and (places := name_tokens(job.text, job.about, self._tokenizer)):
+            return attention_gain(self._decoder.attention(end, places))
+        return []
 
     def _sample(
         self, ends: Mapping[Job, Node], features: Mapping[str, Floats], used: list[Node]
@@ -172,9 +156,18 @@ class TunedEngine(Engine):
                 used.append(tips[job])
 
 
-def _read_template(folder: Path) -> Any:
+def _groups(lengths: Mapping[Job, int]) -> list[list[Job]]:
+    groups: list[list[Job]] = []
+    for job, length in lengths.items():
+        if not groups or sum(map(lengths.__getitem__, groups[-1])) + length > _GROUP_TOKENS:
+            groups.append([])
+        groups[-1].append(job)
+    return groups
+
+
+def _read_template(folder: Path) -> str:
     if (folder / "chat_template.jinja").is_file():
         return (folder / "chat_template.jinja").read_text(encoding="utf-8")
     if (folder / "chat_template.json").is_file():
-        return json.loads((folder / "chat_template.json").read_bytes())["chat_template"]
+        return str(json.loads((folder / "chat_template.json").read_bytes())["chat_template"])
     raise InputError(f"{folder} holds no chat template; save the model's processor there too.")

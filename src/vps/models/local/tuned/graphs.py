@@ -4,6 +4,7 @@ import numpy as np
 import openvino as ov
 import openvino.opset15 as op
 
+from vps.models.local.pointing import pointing_layers
 from vps.models.local.tuned.layers import Layers, constant
 from vps.models.local.tuned.layout import Layout
 
@@ -78,7 +79,7 @@ def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
             for part in layers.linear(normed(x, f"{at}.input_layernorm"), *projections)
         )
         query, key = rotated(query), rotated(key)
-        if index in layout.pointing_layers:
+        if index in pointing_layers(layout.layers):
             queries.append(op.convert(query, memory))
         left += [op.convert(key, memory), op.convert(value, memory)]
         key, value = (

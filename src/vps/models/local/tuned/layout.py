@@ -12,9 +12,9 @@ from PIL import Image
 
 from vps.geometry import Size
 from vps.models.local.engine import Pixels
+from vps.models.local.pointing import IMAGE
 
-
-IMAGE, _AROUND = "<image>", "<fake_token_around_image>"
+_AROUND = "<fake_token_around_image>"
 
 
 @dataclass(frozen=True)
@@ -35,11 +35,6 @@ class Layout:
     epsilon: float
     rope_theta: float
     context: int
-
-    @property
-    def pointing_layers(self) -> range:
-        """The middle layers, in which a thing's name attends to where the thing is."""
-        return range(5 * self.layers // 16, 25 * self.layers // 32)
 
     def grid(self, size: Size) -> Size | None:
         """Columns and rows of the stock processor's tiling; None where one tile holds `size`."""

@@ -1,0 +1,206 @@
+"""Finding, downloading and building a model, and what a user is told when that fails."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+from safetensors.torch import load_file, save_file
+
+from vps import background
+from vps.errors import InputError
+from vps.models import Message, Request
+from vps.models.local import has_default, loading, open_local
+from vps.settings import ModelSettings
+
+SCRIPT = """
+import asyncio, logging, sys
+from vps.errors import VpsError
+from vps.models import Message, Request
+from vps.models.local import open_local
+from vps.settings import ModelSettings
+
+logging.basicConfig(format="%(message)s")
+logging.getLogger("vps").setLevel("INFO")
+for name in sys.argv[2:]:
+    model = open_local(ModelSettings(name=name, device="cpu", precision=sys.argv[1] or None))
+    try:
+        reply = asyncio.run(model.score(Request([Message(role="user", parts=("Hi",))]), ["Y"]))
+        print(reply.scores[0], "torch" in sys.modules)
+    except VpsError as error:
+        print(error)
+"""
+
+
+def run(*names, precision="", **environment):
+    command = [sys.executable, "-c", SCRIPT, precision, *map(str, names)]
+    environment = os.environ | {name: str(value) for name, value in environment.items()}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, check=True)
+
+
+@pytest.fixture
+def hub(tiny, tmp_path):
+    """The environment for a stand-in hub that has "a/sees" and the text-only "a/reads"."""
+    repos = {
+        "a/sees": {file.name: file.read_bytes() for file in tiny("smolvlm").iterdir()},
+        "a/reads": {"config.json": b'{"model_type": "llama"}', "model.safetensors": b"large"},
+    }
+    repos["a/sees"]["modeling.py"] = b"raise SystemExit"
+    fetched, commit = [], "1" * 40
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            path = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
+            files = repos.get(name := "/".join(path[:2]))
+            if files is None:
+                return self.send_error(401)
+            if path[2:3] == ["resolve"]:
+                body = files[path[-1]]
+                fetched.extend([f"{name}/{path[-1]}"] * (self.command == "GET"))
+            elif path[2:3] == ["tree"]:
+                listed = [
+                    {"type": "file", "path": file, "size": len(data), "oid": digest(data)}
+                    for file, data in files.items()
+                ]
+                body = json.dumps(listed).encode()
+            else:
+                siblings = [{"rfilename": file} for file in files]
+                body = json.dumps({"id": name, "sha": commit, "siblings": siblings}).encode()
+            self.send_response(200)
+            headers = {"X-Repo-Commit": commit, "ETag": digest(body), "Content-Length": len(body)}
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    def digest(data):
+        return hashlib.sha1(data).hexdigest()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        yield {"HF_ENDPOINT": address, "HF_HOME": tmp_path, "HF_HUB_CACHE": tmp_path}, fetched
+        server.shutdown()
+
+
+def test_the_first_use_is_announced_and_the_second_is_silent(hub, tmp_path):
+    environment, fetched = hub
+    environment["XDG_CACHE_HOME"] = environment["HOME"] = tmp_path
+    first = run("a/sees", **environment)
+    assert first.stderr.splitlines() == [
+        "Downloading a/sees (1 MB). This happens once.",
+        "Tuning a/sees for this CPU. This happens once.",
+    ]
+    assert first.stdout.endswith("False\n"), "torch was imported"
+    assert "a/sees/modeling.py" not in fetched
+    assert not (tmp_path / "intel").exists(), "OpenVINO's telemetry ran"
+    count, second = len(fetched), run("a/sees", **environment)
+    assert (second.stdout, second.stderr, len(fetched)) == (first.stdout, "", count)
+
+    (text,) = tmp_path.glob("vps/models/*/text")
+    text.write_bytes(text.read_bytes()[:1000])
+    assert run("a/sees", **environment).stdout == first.stdout
+
+
+def test_wrong_hub_names_get_one_sentence(hub):
+    environment, fetched = hub
+    result = run("a/reads", "a/absent", "no such name", **environment)
+    text_only, *unknown = result.stdout.splitlines()
+    assert "text-only" in text_only and "a/reads/model.safetensors" not in fetched
+    assert ["check the name" in line for line in unknown] == [True, True]
+    assert result.stderr == ""
+    assert "check the connection" in run("a/sees", **environment, HF_HUB_OFFLINE=1).stdout
+
+
+def test_transformers_prints_nothing(tiny):
+    assert run(tiny("qwen3_5_think"), precision="float32").stderr == ""
+
+
+@pytest.mark.parametrize("cap", ["AVX2", "AVX512_CORE"])
+def test_an_older_cpu_gets_the_float32_result(tiny, cap):
+    capped = run(tiny("smolvlm"), ONEDNN_MAX_CPU_ISA=cap).stdout.split()[0]
+    model = open_local(ModelSettings(name=str(tiny("smolvlm")), precision="float32", device="cpu"))
+    reply = background.wait(model.score(Request([Message(role="user", parts=("Hi",))]), ["Y"]))
+    assert float(capped) == pytest.approx(reply.scores[0], abs=1e-3)
+
+
+def cut_short(folder):
+    weights = folder / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-5000])
+
+
+def drop_a_weight(folder):
+    weights = load_file(folder / "model.safetensors")
+    del weights["model.text_model.norm.weight"]
+    save_file(weights, folder / "new.safetensors")
+    (folder / "new.safetensors").replace(folder / "model.safetensors")
+
+
+def bring_own_code(folder):
+    config = {"model_type": "own", "vision_config": {}, "auto_map": {"AutoConfig": "own.Config"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "own.py").write_text("raise SystemExit")
+
+
+@pytest.mark.parametrize("precision", [None, "float32"])
+@pytest.mark.parametrize(
+    ("damage", "said"),
+    [
+        (shutil.rmtree, "There is no folder"),
+        (lambda folder: (folder / "config.json").unlink(), "no config.json"),
+        (lambda folder: (folder / "config.json").write_text("{"), "Cannot read"),
+        (lambda folder: (folder / "model.safetensors").unlink(), "safetensors weights"),
+        (lambda folder: (folder / "chat_template.jinja").unlink(), "no chat template"),
+        (lambda folder: (folder / "tokenizer.json").unlink(), "Cannot load"),
+        (cut_short, "Cannot load"),
+        (drop_a_weight, "norm.weight"),
+        (bring_own_code, "does not know"),
+    ],
+)
+async def test_a_broken_folder_gets_one_sentence(tiny, local, tmp_path, damage, said, precision):
+    damage(folder := shutil.copytree(tiny("smolvlm"), tmp_path / "model"))
+    with pytest.raises(InputError, match=said) as caught:
+        await local(folder, precision=precision).prepare()
+    assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"), [({"device": "cuda:99"}, "no device"), ({"precision": "int8"}, "int8")]
+)
+async def test_an_impossible_setting_is_refused(tiny, local, settings, said):
+    with pytest.raises(InputError, match=said):
+        await local(tiny("qwen3_vl"), **settings).prepare()
+
+
+async def test_a_missing_extra_names_the_install_command(local, monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    assert not has_default(ModelSettings())
+    with pytest.raises(InputError, match=r"pip install 'visual-parallel-search\[local\]'"):
+        await local("a/sees").prepare()
+
+
+@pytest.mark.parametrize(("gigabytes", "name"), [(8, loading.SMALL), (24, loading.LARGE)])
+def test_the_default_is_what_the_gpu_can_hold(monkeypatch, gigabytes, name):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 1)
+    card = SimpleNamespace(total_memory=gigabytes * 2**30)
+    monkeypatch.setattr("torch.cuda.get_device_properties", lambda _: card)
+    assert loading.default_name(ModelSettings(device="cuda")) == name
+    assert loading.default_name(ModelSettings(device="cpu")) == loading.SMALL
+
+
+async def test_new_weights_in_the_same_folder_are_noticed(tiny, local, scene, tmp_path):
+    folder, request = shutil.copytree(tiny("smolvlm"), tmp_path / "m"), scene.ask(scene.view())
+    before = await local(folder).score(request, ["Y"])
+    weights = load_file(folder / "model.safetensors")
+    weights["model.connector.modality_projection.proj.weight"] *= -1
+    save_file(weights, tmp_path / "new")
+    (tmp_path / "new").replace(folder / "model.safetensors")
+    assert (await local(folder).score(request, ["Y"])).scores != before.scores
