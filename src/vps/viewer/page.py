@@ -12,13 +12,16 @@ from markupsafe import Markup
 from pydantic_core import to_jsonable_python
 
 # In the order in which they build on each other.
+_STYLES = ("viewer.css", "stage.css", "panel.css", "figures.css", "live.css", "browse.css")
 _SCRIPTS = (
     "vendor/openseadragon.min.js",
     "dom.js",
     "pixels.js",
     "marks.js",
+    "pager.js",
     "stage.js",
     "figures.js",
+    "tiles.js",
     "turns.js",
     "answer.js",
     "replay.js",
@@ -70,7 +73,7 @@ def viewer_page(mode: str, title: str, **data: Any) -> str:
     """The front end, whose main.js starts `mode` with `data`."""
     parts = render(
         asset("viewer.html"),
-        styles=[asset("viewer.css"), asset("panel.css")],
+        styles=list(map(asset, _STYLES)),
         scripts=list(map(asset, _SCRIPTS)),
         connects=mode != "file",
         title=title,

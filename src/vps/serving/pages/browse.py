@@ -1,6 +1,7 @@
 """`vps view`: a trace, a run, or two of them side by side."""
 
 import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -90,8 +91,8 @@ async def _reopen(source: Source, folders: Sequence[Path]) -> Picture:
     tails = [Path(*recorded.parts[-count:]) for count in range(1, len(recorded.parts))]
     places = [Path(source.path)] if source.path else []
     places += [folder / tail for folder in folders for tail in tails or [Path(recorded.name)]]
-    problem = f"{source.name} is no longer at {source.path or 'hand'}"
-    for path in filter(Path.is_file, dict.fromkeys(places)):
+    problem = f"{source.name} is no longer at {recorded.as_posix()}"
+    for path in filter(os.path.isfile, dict.fromkeys(places)):  # never raises
         try:
             picture = await open_picture(path, pages=ranges(source.pages), dpi=source.dpi or 300)
         except InputError as error:

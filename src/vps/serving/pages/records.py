@@ -62,7 +62,7 @@ class Run:
 
 def read_run(path: Path) -> Run:
     path = path.expanduser()
-    if path.with_name("config.json").exists() and path.name in ("episodes.jsonl", "report.html"):
+    if path.name in ("episodes.jsonl", "report.html") and path.with_name("config.json").exists():
         path = path.parent
     return _folder(RunFolder(path)) if path.is_dir() else _trace(path)
 
@@ -78,7 +78,8 @@ def _trace(path: Path) -> Run:
             "vps ask --trace wrote."
         ) from None
     outcome, image = episode.outcome, episode.sources[0].sha256
-    entry = Entry(path.stem, 1, episode.question, image, outcome.answer, outcome.status)
+    question = episode.question[:LISTED_CHARACTERS]
+    entry = Entry(path.stem, 1, question, image, outcome.answer, outcome.status)
     return Run(path.name, [entry], lambda _: (episode, None), [path.parent], is_trace=True)
 
 
@@ -102,6 +103,9 @@ def _folder(folder: RunFolder) -> Run:
             line = Line.model_validate_json(file.readline())
         except ValidationError:
             raise InputError(f"This episode is damaged in {journal}.") from None
+        source = line.episode.sources[0]
+        if not source.path:  # it came as bytes, and was saved in the run folder
+            line.episode.sources[0] = source.model_copy(update={"path": str(line.task.image)})
         return line.episode, line.task
 
     entries = [entry for *_, entry in ordered]
@@ -139,7 +143,7 @@ def pair(a: Run, b: Run) -> list[tuple[Entry, ...]]:
 
     def key(entry: Entry) -> tuple[Any, ...]:
         name = None if a.is_trace or b.is_trace else entry.id
-        return name, entry.replicate, entry.question[:LISTED_CHARACTERS], entry.image
+        return name, entry.replicate, entry.question, entry.image
 
     others = {key(entry): entry for entry in b.entries}
     pairs = [(entry, others[key(entry)]) for entry in a.entries if key(entry) in others]

@@ -13,17 +13,32 @@ const badge = (word) => el(`span.badge.${word}`, {}, word[0].toUpperCase() + wor
 
 function evidenceBoxes({ story }) {
   const items = story.outcome?.evidence ?? [];
-  return items.map(({ note, ...region }, index) =>
-    ({ region, note, kind: "evidence", text: items.length > 1 ? `${index + 1}` : "Evidence" }));
+  return items.map(({ note, ...region }, index) => ({
+    region,
+    note,
+    kind: "evidence",
+    text: items.length > 1 ? `${index + 1}` : "Evidence",
+  }));
 }
 
 function questionView({ story, gold }) {
   const right = gold?.answer?.split(",") ?? [];
-  const option = (text, key) => el(`li${key === story.outcome?.choice ? ".chosen" : ""}`, {},
-    el("b", {}, key), el("span", {}, text), right.includes(key) && el("span.badge.golden", {}, "Gold"));
+  const option = (text, key) =>
+    el(
+      `li${key === story.outcome?.choice ? ".chosen" : ""}`,
+      {},
+      el("b", {}, key),
+      el("span", {}, text),
+      right.includes(key) && el("span.badge.golden", {}, "Gold"),
+    );
   return [
     el("h1", { dir: "auto" }, story.question),
-    story.options.length > 0 && el("ol.options", {}, story.options.map((text, i) => option(text, letter(i)))),
+    story.options.length > 0 &&
+      el(
+        "ol.options",
+        {},
+        story.options.map((text, i) => option(text, letter(i))),
+      ),
   ];
 }
 
@@ -39,19 +54,28 @@ function answerView(scene) {
   });
   const text = status === "answered" ? [choice, answer].filter(Boolean).join(". ") : "No answer";
   return [
-    el(".verdict", {},
+    el(
+      ".verdict",
+      {},
       el(`p.answer${text.length > 60 ? ".long" : ""}`, { dir: "auto" }, text),
-      verdict !== "answered" && badge(verdict)),
+      verdict !== "answered" && badge(verdict),
+    ),
     gold?.answer && !story.options.length && facts({ "Gold answer": gold.answer }),
     reason && notice(reason),
-    status === "answered" && !marks.length
-      && notice("Nothing was found: this answer rests on no evidence in the picture."),
+    status === "answered" &&
+      !marks.length &&
+      notice("Nothing was found: this answer rests on no evidence in the picture."),
     story.unread_tiles > 0 && notice(`${count(story.unread_tiles, "tile")} could not be read.`),
-    story.unseen_pages > 0 && status === "answered"
-      && notice(`The search left ${count(story.unseen_pages, "page")} unseen.`),
-    besideGold(scene, figures, marks.map((mark) => mark.region)),
-    marks.length > EVIDENCE_SHOWN
-      && el("p.faint", {}, `${number(marks.length - EVIDENCE_SHOWN)} more are marked in the picture.`),
+    story.unseen_pages > 0 &&
+      status === "answered" &&
+      notice(`The search left ${count(story.unseen_pages, "page")} unseen.`),
+    besideGold(
+      scene,
+      figures,
+      marks.map((mark) => mark.region),
+    ),
+    marks.length > EVIDENCE_SHOWN &&
+      el("p.faint", {}, `${number(marks.length - EVIDENCE_SHOWN)} more are marked in the picture.`),
   ];
 }
 
@@ -63,9 +87,21 @@ function billView(scene) {
     return calls > 0 && [story.models[name], el("span.faint", {}, used)];
   };
   const transcript = folded("The main model’s transcript", el(".transcript"));
-  transcript.ontoggle = () => refill(transcript.lastChild, true, () => story.transcript.map(({ role, parts }) =>
-    el("section", {}, el("h3", {}, role), parts.map((part) =>
-      (typeof part === "string" ? el("pre", {}, part) : seenFigure(scene, part, "What the model saw"))))));
+  transcript.ontoggle = () =>
+    refill(transcript.lastChild, true, () =>
+      story.transcript.map(({ role, parts }) =>
+        el(
+          "section",
+          {},
+          el("h3", {}, role),
+          parts.map((part) =>
+            typeof part === "string"
+              ? el("pre", {}, part)
+              : seenFigure(scene, part, "What the model saw"),
+          ),
+        ),
+      ),
+    );
   return [
     facts({
       Model: role("main"),

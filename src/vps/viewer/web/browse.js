@@ -34,22 +34,40 @@ class Browser {
     const paired = runs.length > 1;
     this.rows = rows.map((row, index) => ({ ...row, index }));
     this.replicated = rows.some((row) => row.replicate > 1);
-    this.replays = runs.map(({ name }, index) => new Replay({
-      head: paired && el("h2.side", {}, el("b", {}, letter(index)), name),
-    }));
+    this.replays = runs.map(
+      ({ name }, index) =>
+        new Replay({
+          head: paired && el("h2.side", {}, el("b", {}, letter(index)), name),
+        }),
+    );
     for (const replay of this.replays) {
       replay.element.addEventListener("pointerdown", () => (this.active = replay), true);
       replay.element.addEventListener("focusin", () => (this.active = replay));
-      replay.onMove = () => this.#lead(replay);
+      replay.onMove = () =>
+        this.replays.find((other) => other !== replay)?.stage.follow(replay.stage);
     }
     [this.active] = this.replays;
     this.problem = el(".problem");
     const listed = !runs.every((run) => run.is_trace);
     const sidebar = this.#sidebar(runs, paired);
-    fill(root, listed && sidebar, el(".panes", {}, this.problem, this.replays.map(({ element }) => element)));
+    fill(
+      root,
+      listed && sidebar,
+      el(
+        ".panes",
+        {},
+        this.problem,
+        this.replays.map(({ element }) => element),
+      ),
+    );
     setSubject(runs.map(({ name }) => name).join(" and "));
     this.#filter();
-    const follow = () => this.choose(this.rows.find((row) => this.#address(row) === location.hash) ?? this.#matches[0] ?? this.rows[0]);
+    const follow = () =>
+      this.choose(
+        this.rows.find((row) => this.#address(row) === location.hash) ??
+          this.#matches[0] ??
+          this.rows[0],
+      );
     addEventListener("hashchange", follow);
     follow();
   }
@@ -59,7 +77,12 @@ class Browser {
       const row = this.#matches[this.#matches.indexOf(this.#chosen) + by];
       if (row) this.choose(row);
     };
-    return { ...this.active.keys, j: () => move(1), k: () => move(-1), "/": () => this.form.elements.words.focus() };
+    return {
+      ...this.active.keys,
+      j: () => move(1),
+      k: () => move(-1),
+      "/": () => this.form.elements.words.focus(),
+    };
   }
 
   async choose(row) {
@@ -73,7 +96,8 @@ class Browser {
     try {
       const sides = await (await call(`page/rows/${row.index}`, { signal })).json();
       sides.forEach(({ story, keys, gold }, index) =>
-        this.replays[index].show({ story, gold, pixels: new ServedPixels(keys) }));
+        this.replays[index].show({ story, gold, pixels: new ServedPixels(keys) }),
+      );
     } catch (error) {
       if (signal.aborted) return;
       problem = notice(error.message);
@@ -85,55 +109,95 @@ class Browser {
     return `#${encodeURIComponent(id)}/${replicate}`;
   }
 
-  /** Side by side, the other picture goes where the user takes this one. */
-  #lead(leader) {
-    for (const { stage } of this.replays.filter((replay) => replay !== leader)) {
-      if (samePage(stage.place, leader.stage.place)) {
-        stage.viewer.viewport.fitBounds(leader.stage.viewer.viewport.getBounds());
-      }
-    }
-  }
-
   #sidebar(runs, paired) {
     const { rows } = this;
-    const scored = runs.every((_, index) => rows.some(({ sides }) => sides[index].correct !== null));
+    const scored = runs.every((_, index) =>
+      rows.some(({ sides }) => sides[index].correct !== null),
+    );
     const categories = [...new Set(rows.map((row) => row.category).filter(Boolean))].sort();
     this.filters = filtersFor(paired, scored);
-    this.form = el("form.filters", { oninput: () => this.#filter(true), onsubmit: (event) => event.preventDefault() },
-      el("input", { type: "search", name: "words", placeholder: "Filter by id, question or answer", "aria-label": "Filter" }),
-      el("select", { name: "category", "aria-label": "Category", hidden: !categories.length },
-        el("option", { value: "" }, "All categories"), categories.map((name) => el("option", { value: name }, name))),
-      el(".chips", { role: "radiogroup", "aria-label": "Show" }, Object.keys(this.filters).map((name, index) =>
-        el("label", {}, el("input", { type: "radio", name: "show", value: name, checked: !index }), name, el("small")))));
-    this.list = el("ol.rows", { onscroll: ({ target }) => {
-      if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight) this.#extend(target.children.length + 1);
-    } });
+    this.form = el(
+      "form.filters",
+      { oninput: () => this.#filter(true), onsubmit: (event) => event.preventDefault() },
+      el("input", {
+        type: "search",
+        name: "words",
+        placeholder: "Filter by id, question or answer",
+        "aria-label": "Filter",
+      }),
+      el(
+        "select",
+        { name: "category", "aria-label": "Category", hidden: !categories.length },
+        el("option", { value: "" }, "All categories"),
+        categories.map((name) => el("option", { value: name }, name)),
+      ),
+      el(
+        ".chips",
+        { role: "radiogroup", "aria-label": "Show" },
+        Object.keys(this.filters).map((name, index) =>
+          el(
+            "label",
+            {},
+            el("input", { type: "radio", name: "show", value: name, checked: !index }),
+            name,
+            el("small"),
+          ),
+        ),
+      ),
+    );
+    this.list = el("ol.rows", {
+      onscroll: ({ target }) => {
+        if (target.scrollTop + 2 * target.clientHeight > target.scrollHeight)
+          this.#extend(target.children.length + 1);
+      },
+    });
     const score = (run, index) => {
       const right = rows.filter(({ sides }) => isRight(sides[index])).length;
-      return el("p.score", {}, paired && el("span.letter", {}, letter(index)),
-        el("b", {}, `${((100 * right) / rows.length).toFixed(1)}%`), `${number(right)} of ${number(rows.length)} right`);
+      const unscored = rows.filter(({ sides }) => sides[index].correct === null).length;
+      return el(
+        "p.score",
+        {},
+        paired && el("span.letter", {}, letter(index)),
+        !unscored && el("b", {}, `${((100 * right) / rows.length).toFixed(1)}%`),
+        `${number(right)} of ${number(rows.length)} right`,
+        unscored > 0 && `, ${number(unscored)} not judged yet`,
+      );
     };
     const cautions = runs.map(({ name, missing, unpaired }) => [
       missing > 0 && notice(`${name} lacks ${count(missing, "planned episode")}.`),
       unpaired > 0 && notice(`Left out, as only ${name} has them: ${count(unpaired, "episode")}.`),
     ]);
-    return el("nav.sidebar", { "aria-label": "Questions" },
-      el("header", {}, scored ? runs.map(score) : el("p.score", {}, count(rows.length, "episode")), cautions, this.form),
-      this.list);
+    return el(
+      "nav.sidebar",
+      { "aria-label": "Questions" },
+      el(
+        "header",
+        {},
+        scored ? runs.map(score) : el("p.score", {}, count(rows.length, "episode")),
+        cautions,
+        this.form,
+      ),
+      this.list,
+    );
   }
 
   #filter(andChoose = false) {
     const { words, category, show } = this.form.elements;
     const sought = words.value.trim().toLowerCase();
     const holds = (text) => text?.toLowerCase().includes(sought);
-    const rows = this.rows.filter((row) => (!category.value || row.category === category.value)
-      && [row.id, row.question, ...row.sides.map((side) => side.answer)].some(holds));
+    const rows = this.rows.filter(
+      (row) =>
+        (!category.value || row.category === category.value) &&
+        [row.id, row.question, ...row.sides.map((side) => side.answer)].some(holds),
+    );
     const passing = (name) => rows.filter((row) => this.filters[name](row.sides));
-    for (const radio of show) radio.parentNode.lastChild.textContent = number(passing(radio.value).length);
+    for (const radio of show)
+      radio.parentNode.lastChild.textContent = number(passing(radio.value).length);
     this.#matches = passing(show.value);
     fill(this.list).scrollTop = 0;
     this.#extend(1);
-    if (andChoose && this.#matches.length && !this.#matches.includes(this.#chosen)) this.choose(this.#matches[0]);
+    if (andChoose && this.#matches.length && !this.#matches.includes(this.#chosen))
+      this.choose(this.#matches[0]);
     this.#highlight();
   }
 
@@ -143,10 +207,23 @@ class Browser {
     if (listed >= length) return;
     for (const row of this.#matches.slice(listed, length + ROWS_AT_A_TIME)) {
       const name = [row.id, this.replicated && `replicate ${row.replicate}`, row.category];
-      this.list.append(el("li", {}, el("button", { type: "button", onclick: () => this.choose(row) },
-        el("span.name", {}, name.filter(Boolean).join(" · ")),
-        el("span.verdicts", {}, row.sides.map((side) => badge(verdictOf(side)))),
-        el("span.asked", { dir: "auto" }, row.question))));
+      this.list.append(
+        el(
+          "li",
+          {},
+          el(
+            "button",
+            { type: "button", onclick: () => this.choose(row) },
+            el("span.name", {}, name.filter(Boolean).join(" · ")),
+            el(
+              "span.verdicts",
+              {},
+              row.sides.map((side) => badge(verdictOf(side))),
+            ),
+            el("span.asked", { dir: "auto" }, row.question),
+          ),
+        ),
+      );
     }
   }
 

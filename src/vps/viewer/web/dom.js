@@ -49,7 +49,8 @@ const ICONS = {
 
 function icon(name) {
   const [svg, path] = ["svg", "path"].map((tag) =>
-    document.createElementNS("http://www.w3.org/2000/svg", tag));
+    document.createElementNS("http://www.w3.org/2000/svg", tag),
+  );
   svg.setAttribute("viewBox", "0 0 20 20");
   svg.setAttribute("aria-hidden", "true");
   svg.classList.add("icon");
@@ -58,13 +59,23 @@ function icon(name) {
 }
 
 function iconButton(name, label, onclick) {
-  return el("button.quiet", { type: "button", title: label, "aria-label": label, onclick }, icon(name));
+  return el(
+    "button.quiet",
+    { type: "button", title: label, "aria-label": label, onclick },
+    icon(name),
+  );
 }
 
 const notice = (text) => el("p.notice", { role: "status" }, text);
 const folded = (title, ...content) => el("details", {}, el("summary", {}, title), content);
-const facts = (pairs) => el("dl.facts", {}, Object.entries(pairs)
-  .map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)]));
+const facts = (pairs) =>
+  el(
+    "dl.facts",
+    {},
+    Object.entries(pairs).map(
+      ([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)],
+    ),
+  );
 
 const number = (value) => value.toLocaleString("en");
 const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -77,11 +88,21 @@ const sizeOf = ([x1, y1, x2, y2]) => [x2 - x1, y2 - y1];
 const areaOf = (box) => sizeOf(box)[0] * sizeOf(box)[1];
 const boxText = (box) => `[${box.join(", ")}]`;
 const samePage = (a, b) => a?.source === b?.source && a?.page === b?.page;
-const enclosing = (boxes) => boxes.reduce((a, b) =>
-  [Math.min(a[0], b[0]), Math.min(a[1], b[1]), Math.max(a[2], b[2]), Math.max(a[3], b[3])]);
+const enclosing = (boxes) =>
+  boxes.reduce((a, b) => [
+    Math.min(a[0], b[0]),
+    Math.min(a[1], b[1]),
+    Math.max(a[2], b[2]),
+    Math.max(a[3], b[3]),
+  ]);
 
 function overlap(a, b) {
-  const box = [Math.max(a[0], b[0]), Math.max(a[1], b[1]), Math.min(a[2], b[2]), Math.min(a[3], b[3])];
+  const box = [
+    Math.max(a[0], b[0]),
+    Math.max(a[1], b[1]),
+    Math.min(a[2], b[2]),
+    Math.min(a[3], b[3]),
+  ];
   return box[0] < box[2] && box[1] < box[3] ? box : null;
 }
 

@@ -11,22 +11,43 @@ class Live {
 
   constructor(root, { model, most_bytes: mostBytes }) {
     Object.assign(this, { model, mostBytes });
-    const chooser = el("input", { type: "file", hidden: true, onchange: () => {
-      if (chooser.files[0]) this.take(chooser.files[0]);
-      chooser.value = "";
-    } });
-    this.another = el("button.plain", { type: "button", hidden: true, onclick: () => chooser.click() }, "New picture");
+    const chooser = el("input", {
+      type: "file",
+      hidden: true,
+      onchange: () => {
+        if (chooser.files[0]) this.take(chooser.files[0]);
+        chooser.value = "";
+      },
+    });
+    this.another = el(
+      "button.plain",
+      { type: "button", hidden: true, onclick: () => chooser.click() },
+      "New picture",
+    );
     document.getElementById("tools").prepend(this.another);
     this.progress = el(".progress", { "aria-live": "polite" });
-    this.welcome = el("section.welcome", {},
-      el(".drop", {},
-        el(".emblem", { "aria-hidden": "true" }, Array.from({ length: 24 }, () => el("i"))),
+    this.welcome = el(
+      "section.welcome",
+      {},
+      el(
+        ".drop",
+        {},
+        el(
+          ".emblem",
+          { "aria-hidden": "true" },
+          Array.from({ length: 24 }, () => el("i")),
+        ),
         el("h1", {}, "Ask about any detail of a large picture"),
         el("p.faint", {}, "Drop or paste a photo, a scan or a PDF, and watch the model search it."),
-        el(".actions", {},
+        el(
+          ".actions",
+          {},
           el("button.primary", { type: "button", onclick: () => chooser.click() }, "Choose a file"),
-          el("button.plain", { type: "button", onclick: () => this.#demo() }, "Try the demo scene")),
-        this.progress));
+          el("button.plain", { type: "button", onclick: () => this.#demo() }, "Try the demo scene"),
+        ),
+        this.progress,
+      ),
+    );
     this.replay = new Replay({ foot: this.#composer() });
     this.replay.element.hidden = true;
     fill(root, chooser, this.welcome, this.replay.element);
@@ -57,12 +78,21 @@ class Live {
 
   async ask() {
     const question = this.question.value.trim();
-    const options = this.choices.value.split("\n").map((line) => line.trim()).filter(Boolean);
+    const options = this.choices.value
+      .split("\n")
+      .map((line) => line.trim())
+      .filter(Boolean);
     if (!question) return this.question.focus();
     const asking = (this.#asking = new AbortController());
     const [file, body] = [this.#file, JSON.stringify({ question, options })];
     const headers = { "content-type": "application/json" };
-    const send = () => call(`page/pictures/${this.#held.key}/questions`, { method: "POST", headers, body, signal: asking.signal });
+    const send = () =>
+      call(`page/pictures/${this.#held.key}/questions`, {
+        method: "POST",
+        headers,
+        body,
+        signal: asking.signal,
+      });
     let story = { ...this.#blankStory(), question, options };
     this.submit.textContent = "Stop";
     this.replay.show({ story, pixels: this.pixels });
@@ -99,14 +129,37 @@ class Live {
       if (this.#asking) this.#asking.abort();
       else this.ask();
     };
-    this.question = el("textarea", { rows: 2, placeholder: "Ask about the picture", "aria-label": "Question", onkeydown });
-    this.choices = el("textarea", { rows: 3, placeholder: "One choice on each line", "aria-label": "Choices", hidden: true });
+    this.question = el("textarea", {
+      rows: 2,
+      placeholder: "Ask about the picture",
+      "aria-label": "Question",
+      onkeydown,
+    });
+    this.choices = el("textarea", {
+      rows: 3,
+      placeholder: "One choice on each line",
+      "aria-label": "Choices",
+      hidden: true,
+    });
     this.submit = el("button.primary", { type: "submit" }, "Ask");
-    const toggle = el("button.quiet", { type: "button", onclick: () => {
-      Object.assign(this.choices, { hidden: !this.choices.hidden, value: "" }).focus();
-      toggle.textContent = this.choices.hidden ? "Add choices" : "Remove choices";
-    } }, "Add choices");
-    return el("form.composer", { onsubmit }, this.question, this.choices, el(".actions", {}, toggle, this.submit));
+    const toggle = el(
+      "button.quiet",
+      {
+        type: "button",
+        onclick: () => {
+          Object.assign(this.choices, { hidden: !this.choices.hidden, value: "" }).focus();
+          toggle.textContent = this.choices.hidden ? "Add choices" : "Remove choices";
+        },
+      },
+      "Add choices",
+    );
+    return el(
+      "form.composer",
+      { onsubmit },
+      this.question,
+      this.choices,
+      el(".actions", {}, toggle, this.submit),
+    );
   }
 
   #listen(root) {
@@ -129,7 +182,10 @@ class Live {
     });
     addEventListener("dragleave", () => root.classList.remove("dropping"));
     addEventListener("pagehide", () => this.#discard());
-    setInterval(() => this.#held && fetch(`page/pictures/${this.#held.key}`).catch(() => {}), RENEW_MILLISECONDS);
+    setInterval(
+      () => this.#held && fetch(`page/pictures/${this.#held.key}`).catch(() => {}),
+      RENEW_MILLISECONDS,
+    );
   }
 
   #showPicture(shown) {
@@ -144,7 +200,10 @@ class Live {
   }
 
   #discard() {
-    if (this.#held) fetch(`page/pictures/${this.#held.key}`, { method: "DELETE", keepalive: true }).catch(() => {});
+    if (this.#held)
+      fetch(`page/pictures/${this.#held.key}`, { method: "DELETE", keepalive: true }).catch(
+        () => {},
+      );
   }
 
   async #demo() {
@@ -162,10 +221,17 @@ class Live {
   async #upload() {
     const file = this.#file;
     if (file.size > this.mostBytes) {
-      throw new Error(`${file.name} is over the limit of ${this.mostBytes / 1e9} GB for uploads; use vps ask.`);
+      throw new Error(
+        `${file.name} is over the limit of ${this.mostBytes / 1e9} GB for uploads; use vps ask.`,
+      );
     }
-    const request = (this.#uploading = Object.assign(new XMLHttpRequest(), { responseType: "json" }));
-    const [words, bar] = [el("p.faint", {}, `Sending ${file.name}…`), el("progress", { max: file.size })];
+    const request = (this.#uploading = Object.assign(new XMLHttpRequest(), {
+      responseType: "json",
+    }));
+    const [words, bar] = [
+      el("p.faint", {}, `Sending ${file.name}…`),
+      el("progress", { max: file.size }),
+    ];
     fill(this.progress, bar, words);
     request.upload.onprogress = ({ loaded }) => (bar.value = loaded);
     request.upload.onload = () => {

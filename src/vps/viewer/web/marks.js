@@ -1,7 +1,13 @@
 "use strict";
 // What is painted over the picture: grids that light up as readers report, and boxes.
 
-const COLOURS = { useful: "#ff2d7a", evidence: "#ff2d7a", gold: "#ffc933", crop: "#fff", unread: "#ff9d2e" };
+const COLOURS = {
+  useful: "#ff2d7a",
+  evidence: "#ff2d7a",
+  gold: "#ffc933",
+  crop: "#fff",
+  unread: "#ff9d2e",
+};
 const VEIL = { waiting: 0.72, unread: 0.6, read: 0.46, past: 0.34 };
 const LEAST_BOX = 14; // screen pixels, so that a speck can still be found
 
@@ -11,7 +17,8 @@ function stateOf(tile) {
 }
 
 /** From 0 to 1. A writing reader's confidence in "not useful" says nothing for the tile. */
-const heatOf = (tile, scored) => (tile.record?.useful || scored ? tile.record?.confidence ?? 0 : 0);
+const heatOf = (tile, scored) =>
+  tile.record?.useful || scored ? (tile.record?.confidence ?? 0) : 0;
 
 /** A step's tiles as one grid for each page. Tiles overlap; their cells meet halfway. */
 function gridsOf(step, stepKey) {
@@ -21,19 +28,27 @@ function gridsOf(step, stepKey) {
     const boxes = own.map((tile) => tile.view.region.box);
     const [columns, rows] = [0, 1].map((axis) => seams(boxes, axis));
     for (const tile of own) {
-      const [[x1, x2], [y1, y2]] = [columns, rows].map((spans, axis) => spans.get(tile.view.region.box[axis]));
+      const [[x1, x2], [y1, y2]] = [columns, rows].map((spans, axis) =>
+        spans.get(tile.view.region.box[axis]),
+      );
       tile.cell = [x1, y1, x2, y2];
     }
-    return { region: { ...own[0].view.region, box: enclosing(boxes) }, columns: columns.size, tiles: own };
+    return {
+      region: { ...own[0].view.region, box: enclosing(boxes) },
+      columns: columns.size,
+      tiles: own,
+    };
   });
 }
 
 function seams(boxes, axis) {
   const spans = [...new Map(boxes.map((box) => [box[axis], box[axis + 2]]))];
-  return new Map(spans.map(([start, end], i) => [start, [
-    i ? (start + spans[i - 1][1]) / 2 : start,
-    spans[i + 1] ? (end + spans[i + 1][0]) / 2 : end,
-  ]]));
+  return new Map(
+    spans.map(([start, end], i) => [
+      start,
+      [i ? (start + spans[i - 1][1]) / 2 : start, spans[i + 1] ? (end + spans[i + 1][0]) / 2 : end],
+    ]),
+  );
 }
 
 function shadeOf(tile, { current, scored }) {
@@ -45,12 +60,17 @@ function shadeOf(tile, { current, scored }) {
 /** `place` turns a box into x, y, width and height on the screen. `veilOf` may ease a change. */
 function paintGrid(context, place, grid, veilOf) {
   context.clearRect(...place(grid.region.box)); // a finer grid overrules the one that it lies in
-  const visible = grid.tiles.map((tile) => [tile, place(tile.cell)]).filter(([, [x, y, w, h]]) =>
-    x + w > 0 && y + h > 0 && x < context.canvas.clientWidth && y < context.canvas.clientHeight);
+  const { clientWidth: across, clientHeight: down } = context.canvas;
+  const visible = grid.tiles
+    .map((tile) => [tile, place(tile.cell)])
+    .filter(([, [x, y, w, h]]) => x + w > 0 && y + h > 0 && x < across && y < down);
   for (const [tile, [x, y, width, height]] of visible) {
-    context.fillStyle = `rgb(12 13 22 / ${veilOf(tile, shadeOf(tile, grid))})`;
+    // Whoever zooms right into a tile wants to see it, so its veil lifts.
+    const strength = Math.max(0, Math.min(1, 2 - Math.sqrt((width * height) / (across * down))));
+    context.fillStyle = `rgb(12 13 22 / ${strength * veilOf(tile, shadeOf(tile, grid))})`;
     context.fillRect(x, y, width, height);
-    if (Math.min(width, height) > 6) stroke(context, [x + 0.5, y + 0.5, width, height], "#ffffff50", 1);
+    if (Math.min(width, height) > 6)
+      stroke(context, [x + 0.5, y + 0.5, width, height], "#ffffff50", 1);
   }
   for (const [tile, rectangle] of visible) {
     const state = stateOf(tile);
@@ -58,7 +78,13 @@ function paintGrid(context, place, grid, veilOf) {
     if (state !== "unread" && !(state === "useful" && grid.current)) continue;
     stroke(context, rectangle, COLOURS[state], 2);
     if (width > 64 && height > 34) {
-      label(context, x + 5, y + 5, tile.record ? percent(tile.record.confidence) : "not read", state);
+      label(
+        context,
+        x + 5,
+        y + 5,
+        tile.record ? percent(tile.record.confidence) : "not read",
+        state,
+      );
     }
   }
 }
@@ -69,7 +95,13 @@ function paintBox(context, place, { box, kind, text }) {
   const gap = { evidence: 3, gold: 7 }[kind] ?? 0;
   const [wider, taller] = [width, height].map((side) => Math.max(0, LEAST_BOX - side) / 2 + gap);
   [x, y, width, height] = [x - wider, y - taller, width + 2 * wider, height + 2 * taller];
-  stroke(context, [x, y, width, height], kind === "evidence" ? "#fff" : "#0c0d1699", kind === "evidence" ? 5 : 4, 3);
+  stroke(
+    context,
+    [x, y, width, height],
+    kind === "evidence" ? "#fff" : "#0c0d1699",
+    kind === "evidence" ? 5 : 4,
+    3,
+  );
   stroke(context, [x, y, width, height], COLOURS[kind], kind === "evidence" ? 2.5 : 2, 3);
   if (text) label(context, x - 2, kind === "gold" || y < 26 ? y + height + 5 : y - 25, text, kind);
 }

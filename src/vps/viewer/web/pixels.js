@@ -4,6 +4,7 @@
 //   draw(view)     a canvas of the view: a region, scaled to a size
 //   exact(view)    whether that canvas holds the very pixels that a model was sent
 
+const TILE_SIDE = 510; // 512 with a pixel of overlap on each side
 const DECODED_KEPT = 64;
 
 const viewKey = ({ region, size }) => `${region.source}/${region.page}/${region.box}/${size}`;
@@ -88,7 +89,8 @@ class HeldPixels {
   }
 
   #decode(picture) {
-    const bitmap = this.decoded.get(picture) ?? createImageBitmap(new Blob([fromBase64(picture.jpeg)]));
+    const bitmap =
+      this.decoded.get(picture) ?? createImageBitmap(new Blob([fromBase64(picture.jpeg)]));
     this.decoded.delete(picture);
     this.decoded.set(picture, bitmap);
     if (this.decoded.size > DECODED_KEPT) this.decoded.delete(this.decoded.keys().next().value);
@@ -100,5 +102,41 @@ class HeldPixels {
 function rectangleIn({ region, size }, box) {
   const [across, down] = sizeOf(region.box).map((side, axis) => size[axis] / side);
   const [width, height] = sizeOf(box);
-  return [(box[0] - region.box[0]) * across, (box[1] - region.box[1]) * down, width * across, height * down];
+  return [
+    (box[0] - region.box[0]) * across,
+    (box[1] - region.box[1]) * down,
+    width * across,
+    height * down,
+  ];
+}
+
+/** A pyramid whose tiles are views, like every crop. */
+function tileSource(place, size, draw) {
+  const maxLevel = Math.ceil(Math.log2(Math.max(...size)));
+  const viewOf = ({ level, x, y }) => {
+    const shrink = 2 ** (maxLevel - level);
+    const start = [x, y].map((index) => Math.max(0, index * TILE_SIDE - 1) * shrink);
+    const end = [x, y].map((index, axis) =>
+      Math.min(size[axis], ((index + 1) * TILE_SIDE + 1) * shrink),
+    );
+    const box = [...start, ...end];
+    return { region: { ...place, box }, size: sizeOf(box).map((side) => Math.ceil(side / shrink)) };
+  };
+  return {
+    width: size[0],
+    height: size[1],
+    tileSize: TILE_SIDE,
+    tileOverlap: 1,
+    minLevel: Math.min(maxLevel, 8),
+    maxLevel,
+    getTileUrl: (level, x, y) => viewKey(viewOf({ level, x, y })),
+    hasTransparency: () => false,
+    downloadTileAbort() {},
+    downloadTileStart(job) {
+      draw(viewOf(job.tile)).then(
+        (canvas) => job.finish(canvas.getContext("2d"), null, "context2d"),
+        (error) => job.fail(error.message, null),
+      );
+    },
+  };
 }

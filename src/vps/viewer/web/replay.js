@@ -4,6 +4,8 @@
 const BEAT = 1500; // milliseconds for each chapter of a replay
 const REVEALS = 16; // the stages in which a replayed grid lights up
 
+const reveal = (node) => node.scrollIntoView({ block: "nearest" });
+
 class Replay {
   scene = null;
   #chapters = [];
@@ -26,22 +28,39 @@ class Replay {
     this.parts = {
       question: el(".question"),
       answer: el(".outcome", { "aria-live": "polite" }),
-      search: el(".search", {},
-        el("header", {}, el("h2", {}, "Search"),
+      search: el(
+        ".search",
+        {},
+        el(
+          "header",
+          {},
+          el("h2", {}, "Search"),
           iconButton("back", "Previous turn (,)", () => this.step(-1)),
           this.playButton,
-          iconButton("forward", "Next turn (.)", () => this.step(1))),
-        (this.list = el("ol.chapters"))),
+          iconButton("forward", "Next turn (.)", () => this.step(1)),
+        ),
+        (this.list = el("ol.chapters")),
+      ),
       bill: el(".bill"),
     };
     this.scroller = el(".panel-body", {}, Object.values(this.parts));
-    this.element = el(".pane", {}, el(".replay", {}, head, this.stage.element, el("aside.panel", {}, this.scroller, foot)));
+    this.element = el(
+      ".pane",
+      {},
+      el(".replay", {}, head, this.stage.element, el("aside.panel", {}, this.scroller, foot)),
+    );
   }
 
   /** Starts on another search. A story without a question is only its picture. */
   show({ story, pixels, gold }) {
     this.#pause();
-    this.scene = { story, pixels, gold, pick: (key) => this.pick(key), goTo: (region) => this.goTo(region) };
+    this.scene = {
+      story,
+      pixels,
+      gold,
+      pick: (key) => this.pick(key),
+      goTo: (region) => this.goTo(region),
+    };
     this.#chapters = [];
     this.#following = true;
     this.#picked = null;
@@ -53,20 +72,26 @@ class Replay {
 
   /** The same search, further on. */
   update(story) {
-    const before = this.#chapters.length;
+    const extent = () => `${this.#chapters.length} ${this.#chapters.at(-1)?.grids?.length}`;
+    const before = extent();
     const { scene, parts } = this;
     scene.story = story;
     this.#chapters = chaptersOf(scene);
     this.#at = Math.min(this.#at, this.#chapters.length - 1);
-    this.element.classList.toggle("running", Boolean(story.question) && !story.outcome && !story.stopped);
+    this.element.classList.toggle(
+      "running",
+      Boolean(story.question) && !story.outcome && !story.stopped,
+    );
     parts.search.hidden = !story.question;
     this.playButton.disabled = !story.outcome;
-    refill(parts.question, story.question, () => (story.question ? questionView(scene) : invitation(story)));
-    if (story.outcome) fill(parts.question, questionView(scene));
+    refill(parts.question, [story.question, story.outcome], () =>
+      story.question ? questionView(scene) : invitation(story),
+    );
     refill(parts.answer, [story.outcome, story.stopped], () =>
-      (story.outcome ? answerView(scene) : story.stopped && notice(story.stopped)));
+      story.outcome ? answerView(scene) : story.stopped && notice(story.stopped),
+    );
     refill(parts.bill, story.outcome, () => story.outcome && billView(scene));
-    if (this.#following && before !== this.#chapters.length) this.#select(this.#chapters.length - 1);
+    if (this.#following && before !== extent()) this.#select(this.#chapters.length - 1);
     else this.#render();
     if (story.outcome && this.#following) this.scroller.scrollTop = 0;
   }
@@ -79,7 +104,9 @@ class Replay {
     this.#pause();
     this.#following = index === this.#chapters.length - 1;
     this.#select(index);
-    this.#reveal(this.#following && this.scene.story.outcome ? this.parts.question : this.list.children[index]);
+    reveal(
+      this.#following && this.scene.story.outcome ? this.parts.question : this.list.children[index],
+    );
   }
 
   pick(key) {
@@ -89,14 +116,14 @@ class Replay {
     this.#picked = key;
     this.#open(this.#tiles().find((tile) => tile.key === key).view.region);
     this.#render();
-    this.#reveal(this.list.children[this.#at].querySelector(".record"));
+    reveal(this.list.children[this.#at].querySelector(".record"));
   }
 
   goTo(region) {
     this.#following = false;
     this.#open(region);
     this.stage.fit(region.box, 3);
-    this.stage.element.scrollIntoView({ block: "nearest" });
+    reveal(this.stage.element);
     this.onMove();
   }
 
@@ -109,7 +136,7 @@ class Replay {
       this.#revealed = Math.min(1, (1.5 * part) / REVEALS);
       if (part) return this.#mark();
       this.#select(index);
-      this.#reveal(this.list.children[index]);
+      reveal(this.list.children[index]);
     };
     this.#playing = setInterval(advance, BEAT / REVEALS);
     fill(this.playButton, icon("pause"));
@@ -130,9 +157,9 @@ class Replay {
       "+": () => stage.zoomBy(2),
       "=": () => stage.zoomBy(2),
       "-": () => stage.zoomBy(0.5),
-      0: () => stage.fit(),
-      "[": () => stage.turnPage(-1),
-      "]": () => stage.turnPage(1),
+      0: () => stage.fitPage(),
+      "[": () => stage.pager.turn(-1),
+      "]": () => stage.pager.turn(1),
     };
   }
 
@@ -141,11 +168,6 @@ class Replay {
     this.#playing = null;
     this.#revealed = 1;
     fill(this.playButton, icon("play"));
-  }
-
-  /** On a narrow screen the panel does not scroll, and scrolling the page would lose the stage. */
-  #reveal(node) {
-    if (this.scroller.scrollHeight > this.scroller.clientHeight) node.scrollIntoView({ block: "nearest" });
   }
 
   #open(place) {
@@ -160,9 +182,11 @@ class Replay {
     const { story } = this.scene;
     const { grids = [], views = [] } = this.#chapters[index];
     const regions = [...grids, ...views].map(({ region }) => region);
+    const promising = grids.find(({ tiles }) => tiles.some(({ record }) => record?.useful))?.region;
     const [{ id, pages }] = story.sources;
     const best = index === this.#chapters.length - 1 && story.outcome?.evidence[0];
-    const place = regions[0] || best || story.overviews[0]?.region || { source: id, page: Number(Object.keys(pages)[0]) };
+    const first = story.overviews[0]?.region ?? { source: id, page: Number(Object.keys(pages)[0]) };
+    const place = promising || regions[0] || best || first;
     this.#at = index;
     this.#picked = null;
     this.#open(place);
@@ -176,12 +200,23 @@ class Replay {
     while (list.children.length > this.#chapters.length) list.lastChild.remove();
     this.#chapters.forEach((chapter, index) => {
       const open = index === this.#at;
-      const item = list.children[index] ?? list.appendChild(el("li", {},
-        el("button.chapter", { type: "button", onclick: () => this.choose(index) }), el(".chapter-body")));
+      const item =
+        list.children[index] ??
+        list.appendChild(
+          el(
+            "li",
+            {},
+            el("button.chapter", { type: "button", onclick: () => this.choose(index) }),
+            el(".chapter-body"),
+          ),
+        );
       const [heading, body] = item.children;
       heading.ariaExpanded = String(open);
-      refill(heading, [chapter.title, chapter.note], () =>
-        [icon(chapter.icon), el("b", {}, chapter.title), el("span", { title: chapter.note }, chapter.note)]);
+      refill(heading, [chapter.title, chapter.note], () => [
+        icon(chapter.icon),
+        el("b", {}, chapter.title),
+        el("span", { title: chapter.note }, chapter.note),
+      ]);
       refill(body, open && chapter.state, () => open && chapter.body());
       if (!open || !chapter.grids) return;
       const tiles = this.#tiles(chapter);
@@ -197,13 +232,21 @@ class Replay {
     const { scene } = this;
     const ended = Boolean(scene.story.outcome) && this.#at === this.#chapters.length - 1;
     const past = this.#chapters.slice(0, this.#at + 1);
-    const grids = past.flatMap(({ grids = [] }, index) => grids.map((grid) => {
-      const current = index === this.#at;
-      const lit = current ? this.#revealed * grid.tiles.length : Infinity;
-      const tiles = grid.tiles.map((tile, n) => (n < lit ? tile : { ...tile, record: null, error: null }));
-      return { ...grid, tiles, current, scored: scene.story.scored };
+    const grids = past.flatMap(({ grids = [] }, index) =>
+      grids.map((grid) => {
+        const current = index === this.#at;
+        const lit = current ? this.#revealed * grid.tiles.length : Infinity;
+        const tiles = grid.tiles.map((tile, n) =>
+          n < lit ? tile : { ...tile, record: null, error: null },
+        );
+        return { ...grid, tiles, current, scored: scene.story.scored };
+      }),
+    );
+    const boxes = (past.at(-1).views ?? []).map(({ region }) => ({
+      region,
+      kind: "crop",
+      text: "Zoom",
     }));
-    const boxes = (past.at(-1).views ?? []).map(({ region }) => ({ region, kind: "crop", text: "Zoom" }));
     for (const { key, view, record } of this.#tiles()) {
       if (key === this.#picked) boxes.push({ region: view.region, kind: "crop" });
       if (record?.bbox && record.useful && this.#revealed === 1) {
@@ -218,5 +261,8 @@ function invitation({ sources: [{ name, pages }] }) {
   const sizes = Object.values(pages);
   const megapixels = (sizes[0][0] * sizes[0][1]) / 1e6;
   const size = `${dimensions(sizes[0])} pixels${megapixels >= 2 ? `, ${count(Math.round(megapixels), "megapixel")}` : ""}`;
-  return [el("h1", {}, name), el("p.faint", {}, sizes.length > 1 ? count(sizes.length, "page") : size)];
+  return [
+    el("h1", {}, name),
+    el("p.faint", {}, sizes.length > 1 ? count(sizes.length, "page") : size),
+  ];
 }
