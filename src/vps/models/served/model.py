@@ -3,12 +3,12 @@
 import asyncio
 import logging
 import os
-from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 
+from pybase64 import b64encode_as_string
 from pydantic import ValidationError
 from pydantic_core import to_json
 
@@ -186,7 +186,7 @@ class ServedModel(Model):
 
         async def image_url(view: View) -> str:
             jpeg = await request.pictures[view.region.source].jpeg(view)
-            return f"data:image/jpeg;base64,{b64encode(jpeg).decode()}"
+            return f"data:image/jpeg;base64,{b64encode_as_string(jpeg)}"
 
         async def make_ready() -> Exchange:
             urls = [await image_url(view) for view in chat.views]
