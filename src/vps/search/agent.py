@@ -47,7 +47,9 @@ class Agent:
     @property
     def strategy(self) -> Strategy:
         """Settled once the main model is prepared."""
-        untrained = self.main.in_process and not self.main.family.calls_tools
+        family = self.main.family
+        # A served model that writes JSON can be told of the tools in its prompt.
+        untrained = not family.calls_tools and (self.main.in_process or not family.writes_json)
         return self.settings.strategy or ("guided" if untrained else "grid")
 
     async def prepare(self) -> None:
