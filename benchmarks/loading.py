@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pyarrow
@@ -29,7 +30,7 @@ print(f"{count} rows, checked in {checked - start:.1f} s,",
 
 def hr_bench_rows(count):
     for index in range(count):
-        row = {"index": index, "question": "Which?", "answer": "A", "A": "1", "B": "2"}
+        row = {"index": index, "question": "Which?", "answer": "B", "A": "1", "B": "2"}
         yield row | {
             "cycle_category": index % 4,
             "image": base64.b64encode(os.urandom(3 << 20)).decode(),
@@ -44,9 +45,10 @@ def write_tsv(path, count):
             print(*row.values(), sep="\t", file=file)
 
 
-def write_parquet(path, count):
-    """One row group, written with pyarrow's defaults."""
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(list(hr_bench_rows(count))), path)
+def write_parquet(path, count, **options):
+    """One row group. By default, pyarrow puts up to 1,024 values into one page."""
+    table = pyarrow.Table.from_pylist(list(hr_bench_rows(count)))
+    pyarrow.parquet.write_table(table, path, **options)
 
 
 def write_jsonl(path, count):
@@ -58,7 +60,8 @@ def write_jsonl(path, count):
 def main():
     for name, write, count in (
         ("images.tsv", write_tsv, 25),
-        ("images.parquet", write_parquet, 25),
+        ("small-pages.parquet", partial(write_parquet, write_batch_size=1), 25),
+        ("one-page.parquet", write_parquet, 25),
         ("paths.jsonl", write_jsonl, 10_000),
     ):
         for rows in (count, 10 * count):

@@ -110,8 +110,6 @@ async def ask_model(name, tasks):
                 for condition, view in shown.items():
                     chosen = await choose(model, task.question, task.options, *view)
                     kind = "easy" if task.category == "easy" else "others"
-                    if kind == "others" and condition.startswith("the subject"):
-                        kind = "colour" if task.category == "colour" else "reading"
                     results[kind, condition].append((chosen == task.answer, 1 / len(task.options)))
     for (kind, condition), rows in sorted(results.items()):
         hits, luck = map(sum, zip(*rows, strict=True))
