@@ -222,7 +222,7 @@ def test_shards_merge_into_the_whole_run_with_their_images(tmp_path, cli):
 
 
 @pytest.mark.parametrize("strategy", ["direct", "grid"])
-def test_enough_questions_run_to_fill_the_server_and_no_more(tmp_path, strategy):
+def test_the_server_is_filled_to_its_limit_and_progress_is_told(tmp_path, strategy):
     async def handler(seen):
         await asyncio.sleep(0.5)
         return "red"

@@ -1,6 +1,5 @@
 """One job: open its picture, run the agent, and save what came of it."""
 
-import asyncio
 import math
 import time
 from collections.abc import Callable
@@ -18,8 +17,6 @@ from vps.images import open_picture
 from vps.search import Agent
 from vps.search.episode import Episode, Event, GridStarted, ModelCall, Step, Tile
 from vps.tasks import Score
-
-SMALLEST_GRID = 9
 
 
 @dataclass(frozen=True)
@@ -58,12 +55,15 @@ class Answering:
         self._scorer, self._judge = scorer, judge
         self._progress, self._on_progress = progress, on_progress
         self._last_reply = time.monotonic()
-        self._starting = _has_readers(agent) and not agent.main.in_process
+        # What a search counts as until its first tool call. Counted as one request, dozens would
+        # start in every lull, and then all ask for grids with their pictures open.
+        self._usual_load = 3.0 if _has_readers(agent) and not agent.main.in_process else 1.0
         self.runner = Runner(_requests_to_keep(agent))
 
     async def answer(self, job: Job, load: Load) -> bool | None:
         """Whether the servers were up, or None if none was tried."""
         task, settings = job.task, self._agent.settings
+        load.requests = self._usual_load
         seed = None if self._seed is None else self._seed + job.replicate - 1
         try:
             picture = await open_picture(task.image, pages=settings.pages, dpi=settings.dpi)
@@ -86,7 +86,7 @@ class Answering:
             except InputError as error:
                 self._set_aside(job, "input", str(error))
                 return False
-        self._starting = False
+        self._learn_load(episode)
         load.requests, load.memory = 1, 0
         self.runner.look_again()
         if reason := self._outage(episode):
@@ -149,32 +149,27 @@ class Answering:
         """Keeps `load` at the number of requests that a search is waiting for."""
         tiles = 0
 
-        def update() -> None:
-            load.requests = 1 if self._agent.main.in_process else max(1, tiles)
-            self.runner.look_again()
-
         def watch(event: Event) -> None:
             nonlocal tiles
             match event:
+                case ModelCall() if event.reply:
+                    self._last_reply = time.monotonic()
                 case GridStarted():
                     tiles += len(event.views)
                 case Tile():
                     tiles -= 1
                 case Step():
                     tiles = 0
-                case ModelCall() if event.reply:
-                    self._last_reply = time.monotonic()
-                    return
-                case _:
-                    return
-            update()
+            if isinstance(event, GridStarted | Tile | Step) and not self._agent.main.in_process:
+                load.requests = max(1, tiles)
+                self.runner.look_again()
 
-        if self._starting:
-            # The first searches are about to ask for grids. Counting those for a moment makes a
-            # run start gradually, and not with a picture open for each of the server's places.
-            load.requests = SMALLEST_GRID
-            asyncio.get_running_loop().call_later(1, update)
         return watch
+
+    def _learn_load(self, episode: Episode) -> None:
+        if episode.seconds and not self._agent.main.in_process:
+            at_once = sum(call.seconds for call in episode.calls) / episode.seconds
+            self._usual_load = max(1, (self._usual_load + at_once) / 2)
 
 
 def _has_readers(agent: Agent) -> bool:
@@ -185,5 +180,7 @@ def _requests_to_keep(agent: Agent) -> int:
     if agent.main.in_process:
         # These count questions. More would only share the same processor, and inflate latencies.
         return min(agent.main.concurrency, max(2, agent.main.concurrency // 8))
-    limit = max(agent.main.concurrency, agent.reader.concurrency if _has_readers(agent) else 0)
-    return math.ceil(limit * 1.5)  # a queue, so that a freed place is taken at once
+    # A queue, so that a freed place is taken at once. Grids come in bursts, and need a longer one.
+    if _has_readers(agent):
+        return 2 * max(agent.main.concurrency, agent.reader.concurrency)
+    return math.ceil(1.25 * agent.main.concurrency)

@@ -18,7 +18,7 @@ MEMORY = 1536 << 20  # for open pictures
 class Load:
     """What one running job holds just now. The job keeps it up to date."""
 
-    requests: int = 1
+    requests: float = 1
     memory: int = MEMORY // 6  # until its picture is open, assume a gigapixel
 
     def hold(self, picture: Picture) -> None:
