@@ -63,7 +63,7 @@ async def test_a_score_does_not_depend_on_its_batch_or_the_cache(model, scene, m
 
 
 async def test_a_seed_repeats_a_sample(model, scene):
-    asked = [scene.ask("Say", max_tokens=12, temperature=1, seed=seed) for seed in (1, 2, 1)]
+    asked = [scene.ask("Say", max_tokens=12, temperature=1, seed=seed) for seed in (-1, 2, -1)]
     first, other, again = await asyncio.gather(*map(model.generate, asked))
     assert first == again != other
     assert first.truncated and first.usage.output_tokens == 12

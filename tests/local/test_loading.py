@@ -28,11 +28,13 @@ from vps.settings import ModelSettings
 
 logging.basicConfig(format="%(message)s")
 logging.getLogger("vps").setLevel("INFO")
+if not sys.argv[1]:  # the tuned path needs only the cpu extra
+    sys.modules |= dict.fromkeys(["torch", "transformers", "safetensors", "peft", "nncf"])
 for name in sys.argv[2:]:
     model = open_local(ModelSettings(name=name, device="cpu", precision=sys.argv[1] or None))
     try:
         reply = asyncio.run(model.score(Request([Message(role="user", parts=("Hi",))]), ["Y"]))
-        print(reply.scores[0], "torch" in sys.modules)
+        print(reply.scores[0])
     except VpsError as error:
         print(error)
 """
@@ -46,12 +48,12 @@ def run(*names, precision="", **environment):
 
 @pytest.fixture
 def hub(tiny, tmp_path):
-    """The environment for a stand-in hub that has "a/sees" and the text-only "a/reads"."""
+    """The environment for a stand-in hub that has "a/smolvlm" and the text-only "a/reads"."""
     repos = {
-        "a/sees": {file.name: file.read_bytes() for file in tiny("smolvlm").iterdir()},
+        "a/smolvlm": {file.name: file.read_bytes() for file in tiny("smolvlm").iterdir()},
         "a/reads": {"config.json": b'{"model_type": "llama"}', "model.safetensors": b"large"},
     }
-    repos["a/sees"]["modeling.py"] = b"raise SystemExit"
+    repos["a/smolvlm"]["modeling.py"] = b"raise SystemExit"
     fetched, commit = [], "1" * 40
 
     class Hub(BaseHTTPRequestHandler):
@@ -94,30 +96,30 @@ def hub(tiny, tmp_path):
 def test_the_first_use_is_announced_and_the_second_is_silent(hub, tmp_path):
     environment, fetched = hub
     environment["XDG_CACHE_HOME"] = environment["HOME"] = tmp_path
-    first = run("a/sees", **environment)
+    first = run("a/smolvlm", **environment)
     assert first.stderr.splitlines() == [
-        "Downloading a/sees (1 MB). This happens once.",
-        "Tuning a/sees for this CPU. This happens once.",
+        "Downloading a/smolvlm (1 MB). This happens once.",
+        "Tuning a/smolvlm for this CPU. This happens once.",
     ]
-    assert first.stdout.endswith("False\n"), "torch was imported"
-    assert "a/sees/modeling.py" not in fetched
+    assert float(first.stdout) < 0
+    assert "a/smolvlm/modeling.py" not in fetched
     assert not (tmp_path / "intel").exists(), "OpenVINO's telemetry ran"
-    count, second = len(fetched), run("a/sees", **environment)
+    count, second = len(fetched), run("a/smolvlm", **environment)
     assert (second.stdout, second.stderr, len(fetched)) == (first.stdout, "", count)
 
     (text,) = tmp_path.glob("vps/models/*/text")
     text.write_bytes(text.read_bytes()[:1000])
-    assert run("a/sees", **environment).stdout == first.stdout
+    assert run("a/smolvlm", **environment).stdout == first.stdout
 
 
 def test_wrong_hub_names_get_one_sentence(hub):
     environment, fetched = hub
-    result = run("a/reads", "a/absent", "no such name", **environment)
+    result = run("a/reads", "a/absent", "no such name", precision="float32", **environment)
     text_only, *unknown = result.stdout.splitlines()
     assert "text-only" in text_only and "a/reads/model.safetensors" not in fetched
     assert ["check the name" in line for line in unknown] == [True, True]
     assert result.stderr == ""
-    assert "check the connection" in run("a/sees", **environment, HF_HUB_OFFLINE=1).stdout
+    assert "check the connection" in run("a/smolvlm", **environment, HF_HUB_OFFLINE=1).stdout
 
 
 def test_transformers_prints_nothing(tiny):
@@ -183,8 +185,19 @@ async def test_an_impossible_setting_is_refused(tiny, local, settings, said):
 async def test_a_missing_extra_names_the_install_command(local, monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     assert not has_default(ModelSettings())
-    with pytest.raises(InputError, match=r"pip install 'visual-parallel-search\[local\]'"):
-        await local("a/sees").prepare()
+    with pytest.raises(InputError, match=r"pip install 'visual-parallel-search\[cpu\]'"):
+        await local("a/smolvlm").prepare()
+
+
+async def test_without_torch_only_smolvlm_runs(tiny, local, monkeypatch):
+    qwen, smolvlm = tiny("qwen3_vl"), tiny("smolvlm")
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.setattr(shutil, "which", lambda name: f"/usr/bin/{name}")
+    assert loading.default_name(ModelSettings()) == loading.SMALL
+    await local(smolvlm, device=None).prepare()
+    for name in (qwen, loading.LARGE):
+        with pytest.raises(InputError, match=r"pip install 'visual-parallel-search\[local\]'"):
+            await local(name, precision="float16").prepare()
 
 
 @pytest.mark.parametrize(("gigabytes", "name"), [(8, loading.SMALL), (24, loading.LARGE)])

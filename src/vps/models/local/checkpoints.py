@@ -75,11 +75,11 @@ def cached_folder(name: str) -> Path | None:
 
 def _download(name: str, stop: threading.Event) -> Path:
     from huggingface_hub import errors, hf_hub_download, model_info, snapshot_download
-    from huggingface_hub.utils import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
     class Silent(tqdm):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"disable": True})
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             if stop.is_set():
@@ -125,7 +125,7 @@ def _has_weights(folder: Path) -> bool:
 
 
 def _require_vision(name: str, config: dict[str, Any]) -> None:
-    if not any(word in key for key in config for word in ("vision", "visual", "image", "encoder")):
+    if not any(word in key for key in config for word in ("vision", "visual", "image")):
         raise InputError(
             f"{name} is a text-only model; name one that sees images, or none for the default."
         )

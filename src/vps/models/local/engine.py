@@ -94,7 +94,8 @@ class Draft:
         assert job.sampling
         self.job, self.sampling = job, job.sampling
         self._prompt_tokens, self._ends, self._decode = prompt_tokens, ends, decode
-        self._random = np.random.default_rng(job.sampling.seed)  # its own, whatever the batch
+        seed = job.sampling.seed and job.sampling.seed % 2**64  # numpy takes no negative one
+        self._random = np.random.default_rng(seed)  # its own, whatever the batch
         self._ids: list[int] = []
 
     def pick(self, logits: NDArray[np.float32]) -> int:

@@ -4,9 +4,11 @@ import os
 import platform
 import shutil
 import threading
+from importlib.util import find_spec
 from pathlib import Path
 
 from vps.errors import InputError, require_extra
+from vps.models.families import family_of
 from vps.models.local.checkpoints import Checkpoint, cached_folder, find_checkpoint, first_sentence
 from vps.models.local.engine import Engine
 from vps.models.local.worker import Worker
@@ -14,14 +16,14 @@ from vps.settings import ROLES, ModelSettings
 
 SMALL, LARGE = "HuggingFaceTB/SmolVLM-500M-Instruct", "Qwen/Qwen3.5-4B"
 _LARGE_NEEDS = 14 * 2**30  # 9 GB of weights in 16 bits, and room for a grid
-_EXTRA = ("cachetools", "openvino", "peft", "torch", "transformers")
+_CPU_EXTRA = ("cachetools", "openvino", "tokenizers")
+_LOCAL_EXTRA = ("accelerate", "peft", "torch", "transformers")
 
 _loading = threading.Lock()
 _loaded: dict[tuple[object, ...], Worker] = {}  # least recently asked for first
 
 
 def default_name(settings: ModelSettings) -> str:
-    _require_extra()
     device = _device(settings)
     if device == "cpu":
         return SMALL
@@ -39,9 +41,10 @@ def has_default(settings: ModelSettings) -> bool:
 
 
 def load(name: str, settings: ModelSettings, stop: threading.Event) -> Worker:
-    _require_extra()
     device = _device(settings)
     with _loading:
+        if not (Path(name).expanduser().exists() or family_of(name).square):  # before a download
+            require_extra("local", *_LOCAL_EXTRA, needed_by=f"Running {name} in this process")
         checkpoint = find_checkpoint(name, stop)
         # A forked process inherits no threads.
         key = (os.getpid(), checkpoint.stamp, device, settings.precision)
@@ -70,30 +73,31 @@ def _engine(
                 ) from None
     if settings.precision == "int8":
         raise InputError("int8 is only for a full SmolVLM model on a CPU; leave precision unset.")
+    require_extra("local", *_LOCAL_EXTRA, needed_by=f"Running {checkpoint.name} with transformers")
     from vps.models.local.general.engine import GeneralEngine
 
     return GeneralEngine(checkpoint, device, settings.precision)
 
 
-def _require_extra() -> None:
-    require_extra(
-        "local",
-        *_EXTRA,
-        needed_by="A model in this process",
-        otherwise=", or name a served model with --model",
-    )
-
-
 def _device(settings: ModelSettings) -> str:
-    if settings.device == "cpu" or not (settings.device or _may_have_gpu()):
+    require_extra(
+        "cpu",
+        *_CPU_EXTRA,
+        needed_by="The default model on a CPU",
+        otherwise=" ([local] for any model or a GPU), or name a served model with --model",
+    )
+    unasked = not settings.device
+    if settings.device == "cpu" or (unasked and not _may_use_gpu()):
         return "cpu"
+    require_extra("local", *_LOCAL_EXTRA, needed_by="A GPU")
     from vps.models.local.devices import choose_device
 
     return choose_device(settings.device)
 
 
-def _may_have_gpu() -> bool:
+def _may_use_gpu() -> bool:
     """A look for drivers, which spares machines without one the seconds of importing torch."""
     apple = (platform.system(), platform.machine()) == ("Darwin", "arm64")
     drivers = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")  # CUDA, ROCm, and either under WSL
-    return apple or any(Path(path).exists() for path in drivers) or bool(shutil.which("nvidia-smi"))
+    found = apple or any(Path(path).exists() for path in drivers) or shutil.which("nvidia-smi")
+    return bool(found) and all(map(find_spec, _LOCAL_EXTRA))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from cachetools import LRUCache
-from transformers.utils import ModelOutput
+from transformers.utils.generic import ModelOutput
 
 from vps.models.local.general.encoding import Inputs
 

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from logging import CRITICAL
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
     try:
         with quiet(), warnings.catch_warnings(action="ignore"):
             processor = load_processor(checkpoint.folder, checkpoint.adapter)
-            model, report = AutoModelForImageTextToText.from_pretrained(
+            loaded: Any = AutoModelForImageTextToText.from_pretrained(
                 checkpoint.folder,
                 dtype=getattr(torch, precision or _best_precision(device)),
                 device_map=device,
@@ -36,6 +37,7 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
                 trust_remote_code=False,
                 output_loading_info=True,
             )
+            model, report = loaded
             missing = list(report["missing_keys"])
             if checkpoint.adapter:
                 missing += model.load_adapter(str(checkpoint.adapter)).missing_keys
@@ -75,7 +77,7 @@ def _best_precision(device: str) -> str:
 @contextmanager
 def quiet() -> Iterator[None]:
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.CRITICAL)
+    logging.set_verbosity(CRITICAL)
     logging.disable_progress_bar()
     try:
         yield

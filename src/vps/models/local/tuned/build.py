@@ -11,36 +11,37 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import openvino as ov
-import openvino.opset15 as op
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from vps.errors import InputError
 from vps.models.local.checkpoints import Checkpoint
+from vps.models.local.tuned.calibration import image_token_ranges, vision_ranges
 from vps.models.local.tuned.cpu import has_bfloat16, has_int8
 from vps.models.local.tuned.graphs import head_graph, text_graph, vision_graph
 from vps.models.local.tuned.layers import Layers
 from vps.models.local.tuned.layout import Layout
-from vps.models.local.tuned.samples import sample_tile
-from vps.models.local.tuned.vision import Tower
+from vps.models.local.tuned.runner import Runner, load_runner
 from vps.models.local.tuned.weights import Floats, Weights
 
 log = logging.getLogger(__name__)
 
-FORMAT = 3  # raise it with any change to what is built
+FORMAT = 4  # raise it with any change to what is built
 _KEPT_BUILDS = 4
-_SAMPLES = 15
+_UNUSABLE = (OSError, RuntimeError, ValueError)
 
 
-class Graphs(NamedTuple):
-    vision: ov.CompiledModel
-    text: ov.CompiledModel
-    head: ov.CompiledModel
+class Runners(NamedTuple):
+    vision: Runner
+    text: Runner
+    head: Runner
+    image: Runner  # the language model for image tokens
 
 
-def compiled(checkpoint: Checkpoint, layout: Layout, stop: threading.Event) -> Graphs:
+def compiled(
+    checkpoint: Checkpoint, layout: Layout, opening: list[int], stop: threading.Event
+) -> Runners:
     core = ov.Core()
     floats = ov.Type.bf16 if has_bfloat16() else ov.Type.f32
     # Pinned threads would make two processes fight over the same cores.
@@ -49,22 +50,22 @@ def compiled(checkpoint: Checkpoint, layout: Layout, stop: threading.Event) -> G
     cpu = (core.get_property("CPU", "FULL_DEVICE_NAME"), floats.get_type_name(), int8)
     facts = repr((FORMAT, checkpoint.stamp, ov.__version__, cpu))
     folder = user_cache_path("vps") / "models" / hashlib.sha256(facts.encode()).hexdigest()[:16]
-    with suppress(OSError, RuntimeError):  # not built yet, or damaged
-        return _load(core, folder)
+    with suppress(*_UNUSABLE):  # not built yet, or damaged
+        return _load(core, folder, int8)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with _acquired(FileLock(folder.parent / "lock"), stop):
-            with suppress(OSError, RuntimeError):  # another process may have built it meanwhile
-                return _load(core, folder)
+            with suppress(*_UNUSABLE):  # another process may have built it meanwhile
+                return _load(core, folder, int8)
             log.info("Tuning %s for this CPU. This happens once.", checkpoint.name)
-            graphs = _graphs(core, Weights(checkpoint.folder), layout, floats, int8, stop)
+            graphs = _graphs(core, Weights(checkpoint.folder), layout, floats, int8, opening, stop)
             _save(core, graphs, folder)
     except OSError as error:
         raise InputError(
             f"Cannot save the tuned model in {folder.parent} ({error.strerror});"
             " make room there, or set XDG_CACHE_HOME to another folder."
         ) from None
-    return _load(core, folder)
+    return _load(core, folder, int8)
 
 
 def _acquired(lock: FileLock, stop: threading.Event) -> Any:
@@ -74,25 +75,25 @@ def _acquired(lock: FileLock, stop: threading.Event) -> Any:
     raise CancelledError
 
 
-def _load(core: ov.Core, folder: Path) -> Graphs:
-    def load(name: str) -> ov.CompiledModel:
-        return core.import_model(ov.tensor_from_file(folder / name), "CPU")
-
+def _load(core: ov.Core, folder: Path, int8: bool) -> Runners:
     with suppress(PermissionError):
         os.utime(folder)  # the builds that were used last are the ones kept
+    names = Runners._fields if int8 else ("vision", "text", "head", "text")
     with ThreadPoolExecutor() as threads:
-        return Graphs(*threads.map(load, Graphs._fields))
+        loads = {name: threads.submit(load_runner, core, folder / name) for name in set(names)}
+    return Runners(*(loads[name].result() for name in names))
 
 
-def _save(core: ov.Core, graphs: Iterable[ov.Model], folder: Path) -> None:
+def _save(core: ov.Core, graphs: Iterable[tuple[str, ov.Model]], folder: Path) -> None:
     draft = folder.with_name("draft")
     builds = sorted(folder.parent.glob("*/"), key=lambda build: -build.stat().st_mtime)
     for old in [draft, folder, *builds[_KEPT_BUILDS - 1 :]]:
         shutil.rmtree(old, ignore_errors=True)
     draft.mkdir()
-    for name, graph in zip(Graphs._fields, graphs, strict=True):
+    for name, graph in graphs:
         with (draft / name).open("wb") as file:
             file.write(core.compile_model(graph, "CPU").export_model().getbuffer())
+            file.flush()
             os.fsync(file.fileno())
     draft.rename(folder)
 
@@ -103,39 +104,15 @@ def _graphs(
     layout: Layout,
     floats: ov.Type,
     int8: bool,
+    opening: list[int],
     stop: threading.Event,
-) -> Iterator[ov.Model]:
-    ranges = {}
+) -> Iterator[tuple[str, ov.Model]]:
+    """One at a time, since each holds a copy of its weights."""
+    ranges: dict[str, Floats] = {}
     if int8:
-        layers = Layers(weights)
-        probe = _probe(core, vision_graph(layers, layout), layers)
-        tower = Tower(probe, layout, weights)
-        samples = (tower.inputs(sample_tile(seed, layout.tile)) for seed in range(_SAMPLES))
-        ranges = _ranges(probe, layers, samples, stop)
-        del layers, probe, tower
-    yield vision_graph(Layers(weights, ranges), layout)
-    yield text_graph(Layers(weights), layout, floats)
-    yield head_graph(Layers(weights))
-
-
-def _probe(core: ov.Core, graph: ov.Model, layers: Layers) -> ov.CompiledModel:
-    """`graph` with the lowest, highest and mean input of each linear layer as its outputs."""
-    measures = [
-        op.concat([reduce(x, [1]) for reduce in (op.reduce_min, op.reduce_max, op.reduce_mean)], 0)
-        for x in layers.inputs.values()
-    ]
-    return core.compile_model(ov.Model(measures, graph.get_parameters()), "CPU")
-
-
-def _ranges(
-    probe: ov.CompiledModel, layers: Layers, samples: Iterable[Any], stop: threading.Event
-) -> dict[str, Floats]:
-    seen = []
-    for inputs in samples:
-        if stop.is_set():
-            raise CancelledError
-        seen.append(probe(inputs).to_tuple())
-    return {
-        name: np.stack([np.min(found, (0, 1)), np.max(found, (0, 1)), np.mean(found, 0)[2]])
-        for name, *found in zip(layers.inputs, *seen, strict=True)
-    }
+        ranges, features = vision_ranges(core, weights, layout, stop)
+        ranges |= image_token_ranges(core, weights, layout, floats, opening, features, stop)
+        yield "image", text_graph(Layers(weights, ranges), layout, floats)
+    yield "vision", vision_graph(Layers(weights, ranges), layout)
+    yield "head", head_graph(Layers(weights))
+    yield "text", text_graph(Layers(weights), layout, floats)

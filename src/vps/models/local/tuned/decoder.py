@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from vps.models.local.pointing import pointing_layers
 from vps.models.local.tuned.layout import Layout
+from vps.models.local.tuned.runner import Runner
 from vps.models.local.tuned.weights import Floats, widen
 
 Token = int | tuple[str, int]  # an id, or a row of a view's features
@@ -34,11 +35,20 @@ class Node:
 
 
 class Decoder:
-    def __init__(self, text: ov.CompiledModel, layout: Layout, embeddings: NDArray[Any]) -> None:
-        self._request = text.create_infer_request()
+    """`text` reads words, and `image` reads image tokens: the same model, perhaps in int8.
+
+    Rounding errors in a word go straight into the answer, while those of a tile's many tokens
+    average out. And those tokens are most of the work.
+    """
+
+    def __init__(
+        self, text: Runner, image: Runner, layout: Layout, embeddings: NDArray[Any]
+    ) -> None:
+        self._runners = (text, image)
         self._embeddings = embeddings
         self._pointing = pointing_layers(layout.layers)
-        self._kind = text.inputs[-1].element_type
+        self._outputs = 2 * layout.layers + len(self._pointing)
+        self._kind = text.input_types[-1]
         self._shape = (2 * layout.layers, layout.key_heads, layout.head_size)
         self._rates = layout.rope_theta ** -np.linspace(0, 1, layout.head_size // 2, endpoint=False)
         self._node_bytes = math.prod(self._shape) * self._kind.size
@@ -58,13 +68,18 @@ class Decoder:
         self, ends: Sequence[Node], features: Mapping[str, Floats], wanted: Callable[[], bool]
     ) -> None:
         """Fill in `ends` and all that leads to them, unless `wanted` turns false."""
-        new = [node for node in _lineage(ends) if node.hidden is None]
-        passes = -(-len(new) // _CHUNK)
-        for index in range(passes):
-            if wanted():
-                self._forward(
-                    new[index * len(new) // passes : (index + 1) * len(new) // passes], features
-                )
+        waves: dict[Node | None, int] = {}  # even for words, odd for image tokens
+        for node in _lineage(ends):
+            if node.hidden is None:
+                wave = waves.get(node.parent, 0)
+                waves[node] = wave + (wave % 2 == isinstance(node.token, int))
+        for wave in sorted(set(waves.values())):
+            new = [node for node, own in waves.items() if node and own == wave]
+            size = math.ceil(len(new) / math.ceil(len(new) / _CHUNK))
+            for start in range(0, len(new), size):
+                if not wanted():
+                    return
+                self._forward(self._runners[wave % 2], new[start : start + size], features)
 
     def attention(self, end: Node, places: Sequence[int]) -> Floats:
         """How text tokens at `places` before `end` weigh each image token: by place and head."""
@@ -125,10 +140,9 @@ class Decoder:
             *(ov.Tensor(layer, layer.shape, self._kind) for layer in memory),
         ]
 
-    def _forward(self, new: Sequence[Node], features: Mapping[str, Floats]) -> None:
-        results = self._request.infer(self.inputs(new, features), share_outputs=True)
-        hidden, *rest = results.to_tuple()
-        bits = [part[0].view(f"u{self._kind.size}") for part in rest]
+    def _forward(self, runner: Runner, new: Sequence[Node], features: Mapping[str, Floats]) -> None:
+        hidden, *rest = runner.run(self.inputs(new, features))
+        bits = [part[0].view(f"u{self._kind.size}") for part in rest[: self._outputs]]
         memory, queries = np.stack(bits[: self._shape[0]], 1), bits[self._shape[0] :]
         for row, node in enumerate(new):
             node.hidden, node.memory = hidden[0, row].copy(), memory[row].copy()

@@ -22,6 +22,7 @@ from vps.models.local.tuned.layout import Layout
 from vps.models.local.tuned.vision import Tower
 from vps.models.local.tuned.weights import Floats, Weights
 
+_OPENING = "<|im_start|>User:<fake_token_around_image><global-img>"  # what usually precedes a tile
 _FEATURE_BYTES = 256 * 2**20  # a thousand tiles
 _GROUP_TOKENS = 3072  # of prompts that are worked on together, which bounds their memory
 _LOGIT_ROWS = 64  # at a time, since each is as long as the vocabulary
@@ -38,14 +39,14 @@ class TunedEngine(Engine):
         self._tokenizer.no_truncation()
         added = self._tokenizer.get_added_tokens_decoder().values()
         self.special_tokens = [token.content for token in added if token.special]
-        self._image, self._end = map(self._tokenizer.token_to_id, (IMAGE, END))
+        self._image, self._end = self._ids(IMAGE + END)
         templates = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
         self._template = templates.from_string(_read_template(checkpoint.folder))
         weights = Weights(checkpoint.folder)
-        graphs = compiled(checkpoint, layout, stop)
-        self._tower = Tower(graphs.vision, layout, weights)
-        self._decoder = Decoder(graphs.text, layout, weights.stored(EMBEDDINGS))
-        self._head = graphs.head.create_infer_request()
+        runners = compiled(checkpoint, layout, self._ids(_OPENING), stop)
+        self._tower = Tower(runners.vision, layout, weights)
+        self._decoder = Decoder(runners.text, runners.image, layout, weights.stored(EMBEDDINGS))
+        self._head = runners.head
         self.features = LRUCache[str, Floats](_FEATURE_BYTES, lambda array: array.nbytes)
 
     def render(self, chat: Chat, thinking: bool | None) -> str:
@@ -98,7 +99,7 @@ class TunedEngine(Engine):
 
     def _logits(self, nodes: Sequence[Node]) -> Floats:
         hidden = np.array([[node.hidden for node in nodes]])
-        logits: Floats = self._head.infer([hidden])[0][0]
+        logits: Floats = self._head.run([hidden])[0][0]
         return logits
 
     def _score(

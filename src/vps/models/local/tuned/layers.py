@@ -9,16 +9,7 @@ from numpy.typing import ArrayLike
 
 from vps.models.local.tuned.weights import Floats, Weights
 
-
-def _grid(name: str, low: Floats, high: Floats, reach: Floats) -> tuple[Floats, Floats]:
-    if name.endswith("fc2"):
-        high = np.maximum(high, np.median(high))
-        step = high**0.75 / reach**0.25
-        step *= ((high + 0.17) / step).max() * 2 / 254
-        return step, (128 - np.ceil(0.17 / step)) * step
-    half = np.maximum((high - low) / 2, 1e-5)
-    step = np.sqrt(half / reach)
-    return step * (half / step).max() * 1.1 / 127, (high + low) / 2
+_GELU_LOW = -0.17
 
 
 def constant(value: ArrayLike) -> ov.Node:
@@ -26,7 +17,7 @@ def constant(value: ArrayLike) -> ov.Node:
 
 
 class Layers:
-    """Builds in int8 the layers whose input has an entry in `ranges`: each channel's low and high."""
+    """Builds a layer in int8 if `ranges` has its input channels' lows, highs and means."""
 
     def __init__(self, weights: Weights, ranges: Mapping[str, Floats] | None = None) -> None:
         self.weights = weights
@@ -34,6 +25,7 @@ class Layers:
         self.inputs: dict[str, ov.Node] = {}  # where to measure ranges
 
     def exact(self, x: ov.Node, name: str) -> ov.Node:
+        """A layer with the checkpoint's own weights."""
         stored = self.weights.stored(f"{name}.weight")
         stored = stored.reshape(len(stored), -1)
         kind = ov.Type.bf16 if stored.dtype == np.uint16 else ov.Type(stored.dtype)
@@ -51,7 +43,7 @@ class Layers:
         low, high, mean = self.ranges[names[0]]
         matrices = [self.weights[f"{name}.weight"] for name in names]
         reach = np.sqrt(np.square(np.concatenate(matrices)).mean(0)) + 1e-8
-        step, centre = _grid(names[0], low, high, reach)
+        step, centre = _levels(names[0], low, high, reach)
         x = x * constant(1 / step) + constant(128 - centre / step)
         x = op.fake_quantize(x, *map(constant, (0, 255, 0, 255)), 256)
         outputs = []
@@ -59,9 +51,27 @@ class Layers:
             scaled = matrix * step
             scale = np.maximum(np.abs(scaled).max(1, keepdims=True), 1e-12) / 127
             whole = np.rint(scaled / scale).astype(np.int8)
+            # Exact at the mean input, so that rounded weights add no constant error.
             bias = matrix @ mean - whole @ (128 + (mean - centre) / step) * scale[:, 0]
             if f"{name}.bias" in self.weights:
                 bias += self.weights[f"{name}.bias"]
             weight = op.convert(op.constant(whole), "f32") * constant(scale)
             outputs.append(op.matmul(x, weight, False, True) + constant(bias[None, None]))
         return outputs
+
+
+def _levels(name: str, low: Floats, high: Floats, reach: Floats) -> tuple[Floats, Floats]:
+    """Each input channel's step between its 256 levels, and the value of level 128.
+
+    Fine steps in a narrow channel are paid for with coarse weights, since all weights of an output
+    share one scale. So the burden is split between the two, as in SmoothQuant.
+    """
+    if name.endswith("fc2"):
+        # After GELU a channel is mostly near zero, and a photo can wake one that no sample did.
+        high = np.maximum(high, max(np.median(high), -_GELU_LOW))
+        step = high**0.75 / reach**0.25
+        step *= 2 * ((high - _GELU_LOW) / step).max() / 254
+        return step, (128 + np.floor(_GELU_LOW / step)) * step
+    half = np.maximum((high - low) / 2, 1e-5)
+    step = np.sqrt(half / reach)
+    return step * 1.1 * (half / step).max() / 127, (high + low) / 2

@@ -83,8 +83,9 @@ class Layout:
     def patches(self, tile: Pixels) -> NDArray[np.float32]:
         count = len(tile) // self.patch
         cells = tile.reshape(count, self.patch, count, self.patch, 3).transpose(0, 2, 4, 1, 3)
-        mean, std = (255 * np.repeat(np.float32(v), self.patch**2) for v in (self.mean, self.std))
-        return (self.in_token_order(cells) - mean) / std
+        mean, std = 255 * np.repeat(np.array([self.mean, self.std], np.float32), self.patch**2, 1)
+        normalised: NDArray[np.float32] = (self.in_token_order(cells) - mean) / std
+        return normalised
 
 
 def read_layout(folder: Path, config: dict[str, Any]) -> Layout | None:

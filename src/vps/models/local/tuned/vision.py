@@ -3,18 +3,18 @@
 from typing import Any
 
 import numpy as np
-import openvino as ov
 from PIL import Image
 
 from vps.models.local.engine import Pixels
 from vps.models.local.tuned.graphs import POSITIONS
 from vps.models.local.tuned.layout import Layout
+from vps.models.local.tuned.runner import Runner
 from vps.models.local.tuned.weights import Floats, Weights
 
 
 class Tower:
-    def __init__(self, vision: ov.CompiledModel, layout: Layout, weights: Weights) -> None:
-        self._request = vision.create_infer_request()
+    def __init__(self, vision: Runner, layout: Layout, weights: Weights) -> None:
+        self._runner = vision
         self._layout = layout
         full = layout.tile // layout.patch
         self._table = weights[POSITIONS].reshape(full, full, -1)
@@ -27,7 +27,7 @@ class Tower:
         return [self._layout.patches(tile), self._positions[count]]
 
     def encode(self, tile: Pixels) -> Floats:
-        features: Floats = self._request.infer(self.inputs(tile))[0][0]
+        features: Floats = self._runner.run(self.inputs(tile))[0][0].copy()
         return features
 
     def _resampled(self, count: int) -> Floats:
