@@ -35,7 +35,9 @@ async def zoom_in(search: Search, arguments: ZoomIn, step: Step) -> None:
     region = locate(search, step, arguments.page, arguments.boxes)
     page, box, family = search.page_of(region), region.box, search.models["main"].family
     if search.settings.margins:
-        least = max(LEAST_SIDE, max(box.size) / LONGEST_ASPECT)
+        # The guided procedure has seen the surroundings in the crop before.
+        least = 0 if search.episode.strategy == "guided" else LEAST_SIDE
+        least = max(least, max(box.size) // LONGEST_ASPECT)
         region = region.at(box.grown(least, least, page.whole.box))
     pixels = family.tile_pixels
     if not family.square:  # a large region too should come out sharper than in the overview

@@ -1,0 +1,85 @@
+"""Asks the main model the question itself, about the views that the search settled on."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from vps.images import View
+from vps.models import Message
+from vps.search.answers import letter, stated_answer
+from vps.search.guided.sightings import shares
+from vps.search.state import Search, together
+
+BRIEF_TOKENS = 48
+VIEWS_READ = 3  # for a free-form answer
+
+Weighted = Sequence[tuple[View, float]]
+
+
+@dataclass
+class Asker:
+    search: Search
+    history: Sequence[Message]
+
+    @property
+    def weighs(self) -> bool:
+        """Whether the model is too small to compare views, and can score whole answers instead."""
+        main = self.search.models["main"]
+        return main.in_process and main.can_score and not main.family.writes_json
+
+    async def write(self, views: Sequence[View], **values: object) -> str:
+        small = not self.search.models["main"].family.writes_json
+        messages = self._messages(views, **values)
+        limit = BRIEF_TOKENS if small and not self.history and len(views) == 1 else None
+        reply = await self.search.call("main", messages, max_tokens=limit)
+        return stated_answer(reply.message.text)
+
+    async def choose(self, views: Weighted) -> str:
+        """The option that the views make likelier than it was before the model saw any."""
+        answers = [
+            f"{text[:1].upper()}{text[1:]}." for text in essentials(self.search.episode.options)
+        ]
+        prior, *seen = await together(
+            self._score(shown, answers) for shown in [[], *([view] for view, _ in views)]
+        )
+        chances = [shares([a - b for a, b in zip(s, prior, strict=True)]) for s in seen]
+        return letter(_likeliest(chances, views))
+
+    async def read(self, views: Weighted) -> str:
+        """What the model writes about one view, and finds likeliest over all of them."""
+        views = sorted(views, key=lambda pair: -pair[1])[:VIEWS_READ]
+        written = await together(self.write([view]) for view, _ in views)
+        answers = [answer for answer in dict.fromkeys(written) if answer]
+        if len(answers) < 2:
+            return "".join(answers)
+        seen = await together(self._score([view], answers) for view, _ in views)
+        return answers[_likeliest([[math.exp(score) for score in s] for s in seen], views)]
+
+    async def _score(self, views: Sequence[View], answers: Sequence[str]) -> list[float]:
+        return (await self.search.call("main", self._messages(views, options=[]), answers)).scores
+
+    def _messages(self, views: Sequence[View], **values: object) -> list[Message]:
+        question = self.search.prompt("short_answer", **values)
+        return [*self.history, Message(role="user", parts=(*views, question))]
+
+
+def _likeliest(chances: list[list[float]], views: Weighted) -> int:
+    totals = [
+        sum(chance * weight for chance, (_, weight) in zip(column, views, strict=True))
+        for column in zip(*chances, strict=True)
+    ]
+    return totals.index(max(totals))
+
+
+def essentials(options: Sequence[str]) -> list[str]:
+    """Options without the words that they all start or end with: "red", of "The van is red"."""
+    words = [re.sub(r"\.$", "", option.strip()).split() for option in options]
+    start = _shared([option[:-1] for option in words])
+    end = _shared([option[:start:-1] for option in words])
+    return [" ".join(option[start : len(option) - end]) for option in words]
+
+
+def _shared(lists: list[list[str]]) -> int:
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))))

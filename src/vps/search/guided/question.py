@@ -1,0 +1,135 @@
+"""What a question asks: which things to find, and whether it is about where they lie."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from vps.search.guided import english as en
+from vps.search.guided.phrases import Phrase, phrases, split
+
+Direction = tuple[int, int]
+MOST_THINGS = 3
+
+_COMPARING = {"relative", "relation", "compared", "comparison", "respect"}
+_TO_A_REFERENCE = {"side", "than", "from", "versus", "vs", *_COMPARING, *en.DIRECTIONS}
+
+
+@dataclass(frozen=True)
+class Question:
+    things: list[str]  # none if it is about the whole scene
+    # For a question of position: where each answer puts the first thing, as seen from the second
+    # or, if there is no second, from the middle of the picture.
+    positions: dict[str, Direction] = field(default_factory=dict)
+    counts: bool = False  # how many of the first thing there are in the whole picture
+    exists: bool = False  # whether the first thing is there at all
+    unclear: bool = False  # not English, so nothing is known of it
+
+
+def understand(text: str, options: Sequence[str], earlier: Sequence[str] = ()) -> Question:
+    """`earlier` holds the questions before this one, to which its "it" may refer."""
+    words = split(text)
+    if not en.is_english(words):
+        return Question([], unclear=True)
+    found = phrases(words)
+    if not found and earlier and en.REFERRING & set(words):
+        return Question(understand(earlier[-1], (), earlier[:-1]).things[:1])
+    named = [phrase for phrase in found if not phrase.asked] or found
+    things = list(dict.fromkeys(phrase.name for phrase in named))[:MOST_THINGS]
+    # Options such as "left of the door" may name what the question leaves out.
+    stated = (p.name for o in options if _direction(split(o)) != (0, 0) for p in phrases(split(o)))
+    new = [name for name in stated if not _mentions(split(name), things)]
+    placed = list(dict.fromkeys(things + new))[:2]
+    if positions := _positions(words, placed, options):
+        return Question(placed, positions)
+    pairs = set(pairwise(words))
+    lead = [word for word in words[: found[0].start] if word != "the"] if found else []
+    counts = lead[-1:] in (["many"], ["count"]) or lead[-2:] == ["number", "of"]
+    exists = bool(pairs & {("is", "there"), ("are", "there"), ("you", "see")} or "any" in words)
+    exists &= not en.QUESTION_WORDS & set(words) and "or" not in words
+    return Question(things, counts=counts and len(found) == 1, exists=exists and len(found) == 1)
+
+
+def _positions(words: list[str], things: list[str], options: Sequence[str]) -> dict[str, Direction]:
+    said = {*words, *(word for option in options for word in split(option))}
+    placed_in_picture = said & {"side", "half", "part", "corner", "where"} or said & en.PICTURE
+    turned = en.TURNING & (said - set(words[:1]))  # "Facing the picture, ..." is about the asker
+    turned |= {"point"} & said - ({"point"} if said & {"view", "reference"} else set())
+    if not things or turned or (len(things) == 1 and not placed_in_picture):
+        return {}
+    answers = options or _possible_answers(words, things)
+    positions = {answer: _position(split(answer), words, things) for answer in answers}
+    return positions if len(set(positions.values()) - {(0, 0)}) > 1 else {}
+
+
+def _possible_answers(words: list[str], things: list[str]) -> list[str]:
+    """The options that a free-form question implies."""
+    offered = {en.DIRECTIONS[word]: word for word in words if word in en.DIRECTIONS}
+    if len(offered) > 1:
+        return list(offered.values())
+    if offered or _direction(words) != (0, 0):
+        if not en.QUESTION_WORDS & set(words):
+            return ["yes", "no"]
+        return [f"the {thing}" for thing in things] if "or" in words else []
+    if "side" in words and en.QUESTION_WORDS & set(words[: words.index("side")][-1:]):
+        return ["left", "right"]
+    asks_where = {"where", "where's", "position"} & set(words)
+    return ["left", "right", "above", "below"] if asks_where and _COMPARING & set(words) else []
+
+
+def _position(answer: list[str], question: list[str], things: list[str]) -> Direction:
+    (x, y), mentioned = _direction(answer), _mentions(answer, things)
+    if x or y:  # "to the left", or a whole statement
+        subject = _subject(answer if len(mentioned) == len(things) else question, things)
+        if len(mentioned) == 1 and len(things) > 1:
+            subject = _subject(answer, things)
+    elif answer[:1] in (["yes"], ["no"]):
+        x, y = _direction(question)
+        subject = _subject(question, things) ^ (answer[0] == "no")
+    elif mentioned:  # "which is further left?"
+        (x, y), subject = _direction(question), next(iter(mentioned))
+    else:
+        return 0, 0
+    return (-x, -y) if subject else (x, y)
+
+
+def _direction(words: list[str]) -> Direction:
+    steps = {en.DIRECTIONS[word] for word in words if word in en.DIRECTIONS}
+    if not steps and {"camera", "viewer"} & set(words):
+        # What stands on the ground is lower in a picture the nearer it is.
+        steps = {
+            (0, 1 if word in en.NEARER else -1) for word in {*words} & (en.NEARER | en.FARTHER)
+        }
+    return sum(x for x, _ in steps), sum(y for _, y in steps)
+
+
+def _mentions(words: list[str], things: list[str]) -> dict[int, Phrase]:
+    """Each thing's last mention, by the thing's index, in the order of their first."""
+    mentions = {}
+    for phrase in phrases(words) or phrases(["the", *words]):
+        own = set(phrase.name.split())
+        likeness = [len(own & {*t.split()}) / len(own | {*t.split()}) for t in things]
+        if max(likeness, default=0) > 0 and likeness.count(max(likeness)) == 1:
+            mentions[likeness.index(max(likeness))] = phrase
+    return mentions
+
+
+def _subject(words: list[str], things: list[str]) -> int:
+    """Which thing is being placed. The other is the reference, as in "left of the other"."""
+    mentions = _mentions(words, things)
+    if len(things) == 1 or not mentions:
+        return 0
+    for index, phrase in mentions.items():
+        lead = [word for word in words[: phrase.start] if word not in en.DETERMINERS]
+        if lead[-1:] in (["of"], ["to"], ["with"]):
+            lead.pop()
+        elif lead[-1:] and en.DIRECTIONS.get(lead[-1], (0, 0))[0]:
+            lead.clear()  # "left" needs its "of"
+        after = _TO_A_REFERENCE & set(words[phrase.end :][:1])
+        owns_side = words[phrase.end - 1].endswith("'s") and after
+        if _TO_A_REFERENCE & set(lead[-1:]) or owns_side or words[phrase.end :][:1] == ["as"]:
+            return 1 - index
+    for first, second in (("former", "latter"), ("first", "second")):
+        if first in words and second in words:
+            return int(words.index(second) < words.index(first))
+    # The reference is "it", so it was named before.
+    return max(mentions, key=lambda index: mentions[index].start)

@@ -1,0 +1,115 @@
+"""From what the hunts found to the last message: the evidence and the answer."""
+
+import re
+from collections.abc import Sequence
+
+from vps.images import Region, View
+from vps.search.answers import letter, read_choice
+from vps.search.guided.answering import Asker, Weighted, essentials
+from vps.search.guided.hunt import Candidate, Hunt
+from vps.search.guided.positions import choose_position
+from vps.search.guided.question import Question
+from vps.search.guided.sightings import shares
+from vps.search.report import place
+from vps.search.state import PAGES_SHOWN, Search
+from vps.search.wording import words
+
+_DENIAL = r"\b(none|neither|no such|not (there|present|visible|shown|in the)|does ?n[o']t exist)\b"
+
+
+async def conclude(asker: Asker, question: Question, hunts: Sequence[Hunt], whole: bool) -> str:
+    """`whole` says that the overview shows all there is to see."""
+    search = asker.search
+    if not any(hunt.candidates for hunt in hunts):
+        overviews = _overviews(search)
+        seen = [(view.region, "the overview; no search was made") for view in overviews]
+        return _message(search, seen, await asker.write(overviews))
+    seen = [
+        (candidate.closest.place, hunt.thing or "what the question asks about")
+        for hunt in hunts
+        for candidate in (_instances(hunt) if hunt.every else hunt.candidates[:1])
+        if hunt.found
+    ]
+    if (whole and not question.positions) or (question.counts and hunts[0].prominent):
+        return _message(search, seen, await asker.write(_overviews(search)))
+    answer = await _worked_out(asker, question, hunts) or await _asked(asker, hunts)
+    return _message(search, seen, answer)
+
+
+async def _worked_out(asker: Asker, question: Question, hunts: Sequence[Hunt]) -> str | None:
+    """The answer, if it follows from what was found and where."""
+    options, first = asker.search.episode.options, hunts[0]
+    if question.exists:
+        return _as_option("yes" if first.found else "no", options)
+    if question.counts:
+        return _as_option(str(await _count(asker, first)), options)
+    missing = [hunt.thing for hunt in hunts if not hunt.found]
+    needed = missing and (question.positions or len(missing) == len(hunts))
+    if needed and (answer := _absence(missing[0], options)):
+        return answer
+    if question.positions and (answer := choose_position(question.positions, hunts)):
+        return letter(options.index(answer)) if options else answer
+    return None
+
+
+async def _asked(asker: Asker, hunts: Sequence[Hunt]) -> str:
+    overviews = _overviews(asker.search)
+    views = [pair for hunt in hunts for pair in _views(hunt, overviews)]
+    if not asker.weighs:
+        crops = [hunt.candidates[0].closest.view for hunt in hunts if hunt.candidates]
+        if asker.search.models["main"].family.writes_json:
+            crops = [crop for crop in crops if crop.region != overviews[0].region]
+            return await asker.write([overviews[0], *dict.fromkeys(crops)])
+        return await asker.write([max(views, key=lambda pair: pair[1])[0]])
+    return await (asker.choose(views) if asker.search.episode.options else asker.read(views))
+
+
+def _views(hunt: Hunt, overviews: list[View]) -> Weighted:
+    """The views that may hold the answer, each with how far to trust it."""
+    weighted: list[tuple[View, float]] = []
+    for candidate, chance in hunt.likely:
+        views = [sighting.view for sighting in candidate.views]
+        trust = shares([min(sighting.odds, 3) / 2 for sighting in candidate.views])
+        if hunt.prominent:  # it may be large, and then only the overview shows all of it
+            views[0], trust[0] = overviews[0], 1.5 * trust[0]
+        if chance > 0.05 or not weighted:
+            weighted += [(view, chance * share) for view, share in zip(views, trust, strict=True)]
+    return weighted
+
+
+def _instances(hunt: Hunt) -> list[Candidate]:
+    kept: list[Candidate] = []
+    for found in hunt.candidates:
+        region = found.closest.view.region
+        if found.odds > 0 and all(region.share_in(k.closest.view.region) < 0.2 for k in kept):
+            kept.append(found)
+    return kept
+
+
+async def _count(asker: Asker, hunt: Hunt) -> int:
+    total = 0
+    for found in _instances(hunt):
+        said = words(await asker.write([found.closest.view], options=[]))
+        total += next((int(word) for word in said if word.isdecimal()), 1)
+    return total
+
+
+def _as_option(answer: str, options: Sequence[str]) -> str | None:
+    return read_choice(answer, essentials(options)) if options else answer
+
+
+def _absence(thing: str | None, options: Sequence[str]) -> str | None:
+    """The answer that says the thing is not there, if one may be given."""
+    if not options:
+        return f"No {thing} was found." if thing else "It was not found."
+    denial = rf"{_DENIAL}|\bno {re.escape(thing)}\b" if thing else _DENIAL
+    return next((letter(i) for i, o in enumerate(options) if re.search(denial, o, re.I)), None)
+
+
+def _overviews(search: Search) -> list[View]:
+    return [search.overview(page) for page in list(search.pages.values())[:PAGES_SHOWN]]
+
+
+def _message(search: Search, seen: Sequence[tuple[Region, str]], answer: str) -> str:
+    evidence = [f"{place(search, region)} {note}" for region, note in seen] or ["none"]
+    return "".join(f"Evidence: {line}\n" for line in evidence) + f"Answer: {answer}"
