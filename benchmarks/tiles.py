@@ -26,7 +26,7 @@ from vps.models.local import open_local
 from vps.models.local.loading import SMALL, load
 from vps.settings import ModelSettings
 
-THINGS = ["person", "chair", "bottle", "sign", "red car", "window"]
+THINGS = ["person", "chair", "bottle", "window"]
 ANSWERS = ["Yes", "No"]
 
 
@@ -124,6 +124,7 @@ async def speed(options, tiles):
     ratios = np.divide(theirs, ours)
     print(f"best stock: {np.median(theirs):.3f} s a tile; vps: {np.median(ours):.3f} s a tile")
     print(f"ratio: {np.median(ratios):.2f} (rounds: {np.round(ratios, 2).tolist()})")
+    print(f"fastest rounds: {min(theirs):.3f} s against {min(ours):.3f} s")
     again = await seconds_each(lambda some: log_odds(model, some, THINGS[1:2]), grid)
     print(f"another question: {again:.3f} s a tile")
     for side in (384, 320, 256):

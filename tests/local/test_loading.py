@@ -61,7 +61,8 @@ def hub(tiny, tmp_path):
             path = self.path.partition("?")[0].removeprefix("/api/models").strip("/").split("/")
             files = repos.get(name := "/".join(path[:2]))
             if files is None:
-                return self.send_error(401)
+                self.send_error(401)
+                return
             if path[2:3] == ["resolve"]:
                 body = files[path[-1]]
                 fetched.extend([f"{name}/{path[-1]}"] * (self.command == "GET"))

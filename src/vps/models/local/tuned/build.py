@@ -27,7 +27,7 @@ from vps.models.local.tuned.weights import Floats, Weights
 
 log = logging.getLogger(__name__)
 
-FORMAT = 4  # raise it with any change to what is built
+FORMAT = 5  # raise it with any change to what is built
 _KEPT_BUILDS = 4
 _UNUSABLE = (OSError, RuntimeError, ValueError)
 
@@ -36,7 +36,9 @@ class Runners(NamedTuple):
     vision: Runner
     text: Runner
     head: Runner
-    image: Runner  # the language model for image tokens
+    # Without int8, these two are the same as `vision` and `text`.
+    whole_tile: Runner
+    image_tokens: Runner
 
 
 def compiled(
@@ -58,7 +60,7 @@ def compiled(
             with suppress(*_UNUSABLE):  # another process may have built it meanwhile
                 return _load(core, folder, int8)
             log.info("Tuning %s for this CPU. This happens once.", checkpoint.name)
-            graphs = _graphs(core, Weights(checkpoint.folder), layout, floats, int8, opening, stop)
+            graphs = _graphs(core, checkpoint.folder, layout, floats, int8, opening, stop)
             _save(core, graphs, folder)
     except OSError as error:
         raise InputError(
@@ -78,7 +80,7 @@ def _acquired(lock: FileLock, stop: threading.Event) -> Any:
 def _load(core: ov.Core, folder: Path, int8: bool) -> Runners:
     with suppress(PermissionError):
         os.utime(folder)  # the builds that were used last are the ones kept
-    names = Runners._fields if int8 else ("vision", "text", "head", "text")
+    names = Runners._fields if int8 else ("vision", "text", "head", "vision", "text")
     with ThreadPoolExecutor() as threads:
         loads = {name: threads.submit(load_runner, core, folder / name) for name in set(names)}
     return Runners(*(loads[name].result() for name in names))
@@ -100,19 +102,21 @@ def _save(core: ov.Core, graphs: Iterable[tuple[str, ov.Model]], folder: Path) -
 
 def _graphs(
     core: ov.Core,
-    weights: Weights,
+    source: Path,
     layout: Layout,
     floats: ov.Type,
     int8: bool,
     opening: list[int],
     stop: threading.Event,
 ) -> Iterator[tuple[str, ov.Model]]:
-    """One at a time, since each holds a copy of its weights."""
+    """One at a time, each with the weights mapped anew, so that few are in memory at once."""
     ranges: dict[str, Floats] = {}
     if int8:
-        ranges, features = vision_ranges(core, weights, layout, stop)
-        ranges |= image_token_ranges(core, weights, layout, floats, opening, features, stop)
-        yield "image", text_graph(Layers(weights, ranges), layout, floats)
-    yield "vision", vision_graph(Layers(weights, ranges), layout)
-    yield "head", head_graph(Layers(weights))
-    yield "text", text_graph(Layers(weights), layout, floats)
+        ranges, features = vision_ranges(core, Weights(source), layout, stop)
+        ranges |= image_token_ranges(core, Weights(source), layout, floats, opening, features, stop)
+        yield "image_tokens", text_graph(Layers(Weights(source), ranges), layout, floats)
+        patches = (layout.tile // layout.patch) ** 2
+        yield "whole_tile", vision_graph(Layers(Weights(source), ranges), layout, patches)
+    yield "vision", vision_graph(Layers(Weights(source), ranges), layout)
+    yield "head", head_graph(Layers(Weights(source)))
+    yield "text", text_graph(Layers(Weights(source)), layout, floats)

@@ -27,7 +27,7 @@ def vision_ranges(
     """The ranges, and the features of the tiles that they were measured on."""
     layers = Layers(weights)
     probe = _probe(core, vision_graph(layers, layout), layers)
-    tower = Tower(probe, layout, weights)
+    tower = Tower(probe, probe, layout, weights)
     tiles = (tower.inputs(sample_tile(seed, layout.tile)) for seed in range(_TILES))
     return _measure(probe, layers, tiles, stop)
 

@@ -44,8 +44,10 @@ class TunedEngine(Engine):
         self._template = templates.from_string(_read_template(checkpoint.folder))
         weights = Weights(checkpoint.folder)
         runners = compiled(checkpoint, layout, self._ids(_OPENING), stop)
-        self._tower = Tower(runners.vision, layout, weights)
-        self._decoder = Decoder(runners.text, runners.image, layout, weights.stored(EMBEDDINGS))
+        self._tower = Tower(runners.vision, runners.whole_tile, layout, weights)
+        self._decoder = Decoder(
+            runners.text, runners.image_tokens, layout, weights.stored(EMBEDDINGS)
+        )
         self._head = runners.head
         self.features = LRUCache[str, Floats](_FEATURE_BYTES, lambda array: array.nbytes)
 

@@ -13,12 +13,15 @@ EMBEDDINGS = f"{TEXT}.embed_tokens.weight"
 POSITIONS = f"{VISION}.embeddings.position_embedding.weight"
 
 
-def vision_graph(layers: Layers, layout: Layout) -> ov.Model:
-    """One tile's patches and their position embeddings, in token order, to its token features."""
+def vision_graph(layers: Layers, layout: Layout, count: int = -1) -> ov.Model:
+    """One tile's patches and their position embeddings, in token order, to its token features.
+
+    A fixed `count` of patches lets OpenVINO make faster attention kernels.
+    """
     weights = layers.weights
     width = weights.stored(POSITIONS).shape[1]
-    patches = op.parameter([1, -1, 3 * layout.patch**2], np.float32)
-    positions = op.parameter([1, -1, width], np.float32)
+    patches = op.parameter([1, count, 3 * layout.patch**2], np.float32)
+    positions = op.parameter([1, count, width], np.float32)
 
     def normed(x: ov.Node, name: str) -> ov.Node:
         x = op.mvn(x, np.array([2]), True, layout.vision_epsilon, "inside_sqrt")
@@ -28,12 +31,15 @@ def vision_graph(layers: Layers, layout: Layout) -> ov.Model:
     for index in range(layout.vision_layers):
         at = f"{VISION}.encoder.layers.{index}"
         projections = (f"{at}.self_attn.{part}_proj" for part in "qkv")
+        query, key, value = layers.linear(normed(x, f"{at}.layer_norm1"), *projections)
+        query, key, scales = layers.paired(query, key, f"{at}.self_attn", layout.vision_heads)
         query, key, value = (
             op.transpose(op.reshape(part, [0, 0, layout.vision_heads, -1], True), [0, 2, 1, 3])
-            for part in layers.linear(normed(x, f"{at}.layer_norm1"), *projections)
+            for part in (query, key, value)
         )
-        scale = (width // layout.vision_heads) ** -0.5
-        attention = op.softmax(op.matmul(query, key, False, True) * constant(scale), 3)
+        scales *= (width // layout.vision_heads) ** -0.5
+        scores = op.matmul(query, key, False, True) * constant(scales[None, :, None, None])
+        attention = op.softmax(scores, 3)
         mixed = op.transpose(op.matmul(attention, value, False, False), [0, 2, 1, 3])
         mixed = op.reshape(mixed, [0, 0, width], True)
         x = x + layers.linear(mixed, f"{at}.self_attn.out_proj")[0]

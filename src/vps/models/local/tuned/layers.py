@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from vps.models.local.tuned.weights import Floats, Weights
 
 _GELU_LOW = -0.17
+_MARGIN = 1.1  # for values beyond those that calibration saw
 
 
 def constant(value: ArrayLike) -> ov.Node:
@@ -59,6 +60,25 @@ class Layers:
             outputs.append(op.matmul(x, weight, False, True) + constant(bias[None, None]))
         return outputs
 
+    def paired(
+        self, query: ov.Node, key: ov.Node, name: str, heads: int
+    ) -> tuple[ov.Node, ov.Node, Floats]:
+        """Queries and keys to multiply, and what to scale each head's products by."""
+        self.inputs |= {f"{name}.query": query, f"{name}.key": key}
+        if f"{name}.query" not in self.ranges:
+            return query, key, np.ones(heads, np.float32)
+        query_half = np.abs(self.ranges[f"{name}.query"]).max(0) + 1e-5
+        low, high, _ = self.ranges[f"{name}.key"]
+        key_half = (high - low) / 2 + 1e-5
+        # Within a head, the two steps of every channel must have the same product.
+        step = _MARGIN * np.sqrt(query_half * key_half).reshape(heads, -1).max(1) / 127
+        steps, balance = np.repeat(step, len(low) // heads), np.sqrt(query_half / key_half)
+        query = query * constant(1 / (steps * balance))
+        # Softmax does not notice a shift of all keys.
+        key = key * constant(balance / steps) - constant((high + low) / 2 * balance / steps)
+        signed = [constant(bound) for bound in (-128, 127, -128, 127)]
+        return op.fake_quantize(query, *signed, 256), op.fake_quantize(key, *signed, 256), step**2
+
 
 def _levels(name: str, low: Floats, high: Floats, reach: Floats) -> tuple[Floats, Floats]:
     """Each input channel's step between its 256 levels, and the value of level 128.
@@ -74,4 +94,4 @@ def _levels(name: str, low: Floats, high: Floats, reach: Floats) -> tuple[Floats
         return step, (128 + np.floor(_GELU_LOW / step)) * step
     half = np.maximum((high - low) / 2, 1e-5)
     step = np.sqrt(half / reach)
-    return step * 1.1 * (half / step).max() / 127, (high + low) / 2
+    return step * _MARGIN * (half / step).max() / 127, (high + low) / 2

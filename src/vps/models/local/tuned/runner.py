@@ -18,9 +18,8 @@ class Runner:
 
     def run(self, inputs: Sequence[Any]) -> tuple[NDArray[Any], ...]:
         """The outputs, which the next run overwrites."""
-        outputs: tuple[NDArray[Any], ...] = self._request.infer(
-            inputs, share_outputs=True
-        ).to_tuple()
+        results = self._request.infer(inputs, share_inputs=True, share_outputs=True)
+        outputs: tuple[NDArray[Any], ...] = results.to_tuple()
         if self._fresh and self._mapped and hasattr(mmap, "MADV_DONTNEED"):
             # The first run copied the weights into the kernels' layout, so the file's can go.
             self._mapped.madvise(mmap.MADV_DONTNEED)

@@ -13,8 +13,8 @@ from vps.models.local.tuned.weights import Floats, Weights
 
 
 class Tower:
-    def __init__(self, vision: Runner, layout: Layout, weights: Weights) -> None:
-        self._runner = vision
+    def __init__(self, any_size: Runner, whole: Runner, layout: Layout, weights: Weights) -> None:
+        self._any_size, self._whole = any_size, whole
         self._layout = layout
         full = layout.tile // layout.patch
         self._table = weights[POSITIONS].reshape(full, full, -1)
@@ -27,7 +27,8 @@ class Tower:
         return [self._layout.patches(tile), self._positions[count]]
 
     def encode(self, tile: Pixels) -> Floats:
-        features: Floats = self._runner.run(self.inputs(tile))[0][0].copy()
+        runner = self._whole if len(tile) == self._layout.tile else self._any_size
+        features: Floats = runner.run(self.inputs(tile))[0][0].copy()
         return features
 
     def _resampled(self, count: int) -> Floats:
