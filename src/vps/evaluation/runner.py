@@ -62,6 +62,7 @@ class Runner:
                 future = asyncio.ensure_future(work(job, load))
                 self._running[future] = load
                 future.add_done_callback(self._ended)
+                await asyncio.sleep(0)  # lets the job state its load
             await self._until(lambda: not self._running)
         finally:
             for running in self._running:
