@@ -1,6 +1,7 @@
 """`vps view` on traces and runs."""
 
 import json
+import re
 import shutil
 
 import httpx2
@@ -24,7 +25,7 @@ from sight import draw, searcher
 from standin import call, standin
 
 import vps
-from vps.evaluation import evaluate
+from vps.evaluation import RunFolder, evaluate, reporting
 
 TASKS = {  # by id: question, gold answer, category
     "plain": (QUESTION, "red", "colour"),
@@ -231,6 +232,30 @@ def test_a_run_that_was_cut_short_shows_what_it_has(page, runs, tmp_path):
         page.locator(".rows button").last.click()
         asked = page.locator(".rows .asked").last.inner_text()
         expect(page.locator(".question h1")).to_have_text(asked)
+
+
+def test_the_report_opens_offline_and_filters_without_a_script(new_page, runs):
+    page = new_page(offline=True, java_script_enabled=False, color_scheme="dark")
+    page.goto((runs / "weak" / "report.html").as_uri())
+    expect(page.locator("h1")).to_contain_text("25.0%")
+    ids = page.locator(".episodes td:first-child:visible")
+    expect(ids).to_have_text(list(TASKS))
+    page.get_by_label("Wrong").check()
+    expect(ids).to_have_text(["tricky", MARKUP])
+    page.get_by_label("Without an answer").check()
+    expect(ids).to_have_text(["endless"])
+    assert looks(page.locator(".bar")).mean() < 60
+    page.set_viewport_size({"width": 340, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 340
+
+
+def test_a_long_report_keeps_what_went_wrong(runs, tmp_path, monkeypatch):
+    monkeypatch.setattr(reporting, "_MOST_LISTED", 3)
+    folder = RunFolder(shutil.copytree(runs / "weak", tmp_path / "run"))
+    reporting.report(folder)
+    report = folder.report.read_text()
+    assert "leaves out 1 of them" in report
+    assert re.findall(r'<tr class="(\w+)">', report) == ["wrong", "unfinished", "wrong"]
 
 
 @pytest.mark.parametrize(

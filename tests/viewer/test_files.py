@@ -12,15 +12,12 @@ from sight import RED, record, script, spot
 from standin import call, completion
 
 import vps
-from vps.background import wait
-from vps.images import open_picture
 from vps.viewer import offline
 
 
 def write_page(path, image, model, question=QUESTION, **settings):
-    with wait(open_picture(image)) as picture:
-        result = vps.ask(picture, question, model=model.server.model, **settings)
-        path.write_text(wait(offline.offline_page(result.episode, [picture])), encoding="utf-8")
+    result = vps.ask(image, question, model=model.server.model, **settings)
+    path.write_text(result.html(), encoding="utf-8")
     return path
 
 
@@ -30,9 +27,10 @@ def held(path):
 
 
 def test_the_file_opens_offline_and_holds_the_crops_that_models_saw(
-    new_page, model, site, tmp_path
+    cli, new_page, model, site, tmp_path
 ):
-    file = write_page(tmp_path / "page.html", site, model)
+    file = tmp_path / "page.html"
+    assert cli("ask", site, QUESTION, "-m", model.server.model, "--html", file).returncode == 0
     backdrop, *crops = held(file)
     sent = {url.partition(",")[2] for seen in model.server.seen for url in seen.image_urls}
     assert {crop["jpeg"] for crop in crops} == sent

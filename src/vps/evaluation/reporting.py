@@ -4,12 +4,12 @@ import csv
 import json
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
-
-from jinja2 import Environment, StrictUndefined
 
 from vps.evaluation.config import Config
 from vps.evaluation.folder import RunFolder, write_json
@@ -18,12 +18,14 @@ from vps.evaluation.presenting import figure_tables, headline, shortfalls
 from vps.evaluation.storage import replacing, writing
 from vps.evaluation.summary import Summary, Tally
 from vps.search.answers import letter
+from vps.viewer.page import asset, render
 
 Cells = dict[str, Any]
 _COLUMNS = ["id", "replicate", "image", "question", "answer", "choice", "status", "reason"]
 _SCORED_COLUMNS = ["gold", "correct"]
 _MORE_COLUMNS = ["found", "page", "box", "note", "group", "category"]
 _COST_COLUMNS = ["tool_calls", "tokens", "seconds"]
+_MOST_LISTED = 2000  # episodes on the page
 _LONGEST_CELL = 32_000  # what a spreadsheet holds
 
 
@@ -35,7 +37,7 @@ def report(folder: RunFolder) -> Summary:
         spool = _Spool(file)
         for line in folder.episodes:
             tally.add(line)
-            extras.update(dict.fromkeys(line.task.extra))
+            extras.update(dict.fromkeys(line.task.extra | (line.episode.outcome.fields or {})))
             spool.add((line.position, line.replicate), _cells(line))
         for number, setback in enumerate(setbacks):
             spool.add((-1, number), _setback_cells(setback))
@@ -89,7 +91,7 @@ def _cells(line: Line) -> Cells:
         "tool_calls": len(episode.steps),
         "tokens": tokens_of(episode),
         "seconds": round(episode.seconds, 2),
-        "extra": task.extra,
+        "extra": task.extra | (outcome.fields or {}),
     }
     best = outcome.evidence[0].model_dump(exclude={"source"}) if outcome.evidence else {}
     return cells | best
@@ -102,12 +104,14 @@ def _setback_cells(setback: Setback) -> Cells:
 
 def _write_table(path: Path, columns: list[str], extras: list[str], rows: Iterable[Cells]) -> None:
     names = [f"task_{name}" if name in columns else name for name in extras]
+    cells = ([*map(row.get, columns), *map(row.get("extra", {}).get, extras)] for row in rows)
+    write_csv(path, columns + names, cells)
+
+
+def write_csv(path: Path, header: list[str], rows: Iterable[Iterable[object]]) -> None:
     with replacing(path, "utf-8-sig") as file:  # Excel needs the mark to read UTF-8
         writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-        writer.writerow(map(spreadsheet_text, columns + names))
-        for row in rows:
-            cells = [*map(row.get, columns), *map(row.get("extra", {}).get, extras)]
-            writer.writerow(map(spreadsheet_text, cells))
+        writer.writerows(map(spreadsheet_text, row) for row in chain([header], rows))
 
 
 def spreadsheet_text(value: object) -> str:
@@ -121,19 +125,30 @@ def spreadsheet_text(value: object) -> str:
 
 
 def _write_page(folder: RunFolder, config: Config, summary: Summary, rows: Iterable[Cells]) -> None:
-    source = files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    went_well = Counter(map(_went_well, rows))
+    room = {False: _MOST_LISTED, True: _MOST_LISTED - went_well[False]}
+
+    def listed() -> Iterator[Cells]:
+        for row in rows:
+            room[_went_well(row)] -= 1
+            if room[_went_well(row)] >= 0:
+                yield row
+
+    page = render(
+        files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8"),
+        styles=[asset("report.css")],
+        title=folder.path.resolve().name,
+        config=config,
+        settings=config.model_dump_json(indent=2),
+        headline=headline(summary),
+        shortfalls=shortfalls(summary),
+        tables=figure_tables(summary),
+        rows=listed(),
+        unlisted=max(0, went_well.total() - _MOST_LISTED),
     )
     with replacing(folder.report) as file:
-        file.writelines(
-            environment.from_string(source).generate(
-                name=folder.path.resolve().name,
-                config=config,
-                settings=config.model_dump_json(indent=2),
-                headline=headline(summary),
-                shortfalls=shortfalls(summary),
-                tables=figure_tables(summary),
-                rows=rows,
-            )
-        )
+        file.writelines(page)
+
+
+def _went_well(row: Cells) -> bool:
+    return row["status"] == "answered" and row["correct"] is not False

@@ -2,7 +2,7 @@
 // Where pixels come from: a server, or the page itself. Both kinds offer
 //   ready(source)  settles when the picture can be drawn, or rejects with the reason why not
 //   draw(view)     a canvas of the view: a region, scaled to a size
-//   exact(view)    whether that canvas holds the very pixels that a model was sent
+//   exact(view)    whether that canvas is the view as a model was sent it, or pieced together
 
 const TILE_SIDE = 510; // 512 with a pixel of overlap on each side
 const DECODED_KEPT = 64;
