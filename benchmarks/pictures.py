@@ -43,10 +43,12 @@ def make(path, size, photo):
     patch.embed(0, 0, *size, extend="mirror").write_to_file(path, **SAVE[path.suffix[1:]])
 
 
-def plan(size, n, overview):
-    """An overview, n × n tiles of at most 1024 pixels a side, and a zoom into the far corner."""
+def plan(size, n, overview, place=1.0):
+    """An overview, n × n tiles of at most 1024 pixels a side, and a zoom `place` of the way from
+    the first corner to the last. A JPEG decodes from the top, so the last is the worst case."""
     tiles = [tile for row in grid(size.box, n, n, 0.1) for tile in row]
-    zoom = Box(size.width - 800, size.height - 600, *size)
+    x, y = int((size.width - 800) * place), int((size.height - 600) * place)
+    zoom = Box(x, y, x + 800, y + 600)
     return [
         [(size.box, size.within(overview))],
         [(tile, tile.size.scaled(min(1, 1024 / max(tile.size)))) for tile in tiles],
@@ -153,7 +155,9 @@ def main():
         elif job == "many":
             apart(many, file("3mp"), plan(SIZES["3mp"], 4, 8_000_000))
         else:
-            compare(job, tools, file(job), plan(SIZES[job], 4, 2_000_000), options.repeats)
+            for where, place in {"centre": 0.5, "last corner": 1.0}.items():
+                steps = plan(SIZES[job], 4, 2_000_000, place)
+                compare(f"{job}, zoom at the {where}", tools, file(job), steps, options.repeats)
 
 
 if __name__ == "__main__":

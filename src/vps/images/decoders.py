@@ -2,6 +2,9 @@
 
 import os
 import re
+import shutil
+import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +13,32 @@ import pyvips
 
 from vps.images.pixels import from_array, from_pillow
 
+_MOST_MAPPED = 80 << 20  # libvips maps a JPEG file whole, and mapped pages count as memory
+
 
 def load_with_vips(path: Path, kind: str, **options: Any) -> pyvips.Image:
     pyvips.cache_set_max(0)  # its cache of operations would hold on to files and pixels
-    source = pyvips.Source.new_from_file(os.fspath(path))
+    if kind == "jpeg" and path.stat().st_size > _MOST_MAPPED:
+        source = _piped(path)
+    else:
+        source = pyvips.Source.new_from_file(os.fspath(path))
     # Decoders only warn of most damage, and then fill the gap with grey.
     options = {"access": "sequential", "fail_on": "warning"} | options
     return getattr(pyvips.Image, f"{kind}load_source")(source, **options)
+
+
+def _piped(path: Path) -> pyvips.Source:
+    """The feeding thread ends with the file, or when libvips drops its end of the pipe."""
+    file, (outlet, inlet) = path.open("rb"), os.pipe()
+
+    def feed() -> None:
+        with suppress(OSError), file, os.fdopen(inlet, "wb") as pipe:
+            shutil.copyfileobj(file, pipe)
+
+    threading.Thread(target=feed, name="vps-pipe", daemon=True).start()
+    source = pyvips.Source.new_from_descriptor(outlet)
+    os.close(outlet)
+    return source
 
 
 def has_harmless_flaw(path: Path) -> bool:

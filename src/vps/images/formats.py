@@ -69,7 +69,8 @@ def _read_jpeg(path: Path) -> Scan:
     strictness = "error" if decoders.has_harmless_flaw(path) else "warning"
     load = partial(decoders.load_with_vips, path, "jpeg", fail_on=strictness)
     scan = Scan.of(load)
-    if scan.whole or scan.stored.area <= 4 * SMALL:
+    # Two decoders at once are for the sizes between: the largest need their memory.
+    if scan.whole or not 4 * SMALL < scan.stored.area <= 100 * SMALL:
         return scan
     # The draft is large enough for any overview.
     return replace(scan, draft=partial(load, shrink=4 if scan.stored.area > 32 * SMALL else 2))
