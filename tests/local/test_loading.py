@@ -13,15 +13,15 @@ from types import SimpleNamespace
 import pytest
 from safetensors.torch import load_file, save_file
 
-from vps import background
 from vps.errors import InputError
-from vps.models import Message, Request
-from vps.models.local import has_default, loading, open_local
+from vps.models.local import has_default, loading
 from vps.settings import ModelSettings
 
 SCRIPT = """
 import asyncio, logging, sys
+from PIL import Image
 from vps.errors import VpsError
+from vps.images import Region, View, open_picture
 from vps.models import Message, Request
 from vps.models.local import open_local
 from vps.settings import ModelSettings
@@ -30,10 +30,14 @@ logging.basicConfig(format="%(message)s")
 logging.getLogger("vps").setLevel("INFO")
 if not sys.argv[1]:  # the tuned path needs only the cpu extra
     sys.modules |= dict.fromkeys(["torch", "transformers", "safetensors", "peft", "nncf"])
+picture = asyncio.run(open_picture(Image.radial_gradient("L").resize((512, 512))))
+region = Region(source=picture.source.id, page=1, box=(0, 0, 512, 512))
+message = Message(role="user", parts=(View(region=region, size=(512, 512)), "Hi"))
+request = Request([message], {picture.source.id: picture})
 for name in sys.argv[2:]:
     model = open_local(ModelSettings(name=name, device="cpu", precision=sys.argv[1] or None))
     try:
-        reply = asyncio.run(model.score(Request([Message(role="user", parts=("Hi",))]), ["Y"]))
+        reply = asyncio.run(model.score(request, ["Y"]))
         print(reply.scores[0])
     except VpsError as error:
         print(error)
@@ -127,12 +131,12 @@ def test_transformers_prints_nothing(tiny):
     assert run(tiny("qwen3_5_think"), precision="float32").stderr == ""
 
 
-@pytest.mark.parametrize("cap", ["AVX2", "AVX512_CORE"])
-def test_an_older_cpu_gets_the_float32_result(tiny, cap):
-    capped = run(tiny("smolvlm"), ONEDNN_MAX_CPU_ISA=cap).stdout.split()[0]
-    model = open_local(ModelSettings(name=str(tiny("smolvlm")), precision="float32", device="cpu"))
-    reply = background.wait(model.score(Request([Message(role="user", parts=("Hi",))]), ["Y"]))
-    assert float(capped) == pytest.approx(reply.scores[0], abs=1e-3)
+def test_an_older_cpu_gets_the_float32_result(tiny):
+    exact = run(tiny("smolvlm"), precision="float32")
+    assert exact.stderr == ""
+    for cap, error in [("AVX2", 1e-3), ("AVX512_CORE", 1e-3), ("AVX2_VNNI", 0.1)]:
+        capped = run(tiny("smolvlm"), ONEDNN_MAX_CPU_ISA=cap)
+        assert float(capped.stdout) == pytest.approx(float(exact.stdout), abs=error)
 
 
 def cut_short(folder):

@@ -61,7 +61,7 @@ def compiled(
                 return _load(core, folder, int8)
             log.info("Tuning %s for this CPU. This happens once.", checkpoint.name)
             graphs = _graphs(core, checkpoint.folder, layout, floats, int8, opening, stop)
-            _save(core, graphs, folder)
+            _save(core, graphs, folder, stop)
     except OSError as error:
         raise InputError(
             f"Cannot save the tuned model in {folder.parent} ({error.strerror});"
@@ -86,13 +86,17 @@ def _load(core: ov.Core, folder: Path, int8: bool) -> Runners:
     return Runners(*(loads[name].result() for name in names))
 
 
-def _save(core: ov.Core, graphs: Iterable[tuple[str, ov.Model]], folder: Path) -> None:
+def _save(
+    core: ov.Core, graphs: Iterable[tuple[str, ov.Model]], folder: Path, stop: threading.Event
+) -> None:
     draft = folder.with_name("draft")
     builds = sorted(folder.parent.glob("*/"), key=lambda build: -build.stat().st_mtime)
     for old in [draft, folder, *builds[_KEPT_BUILDS - 1 :]]:
         shutil.rmtree(old, ignore_errors=True)
     draft.mkdir()
     for name, graph in graphs:
+        if stop.is_set():
+            raise CancelledError
         with (draft / name).open("wb") as file:
             file.write(core.compile_model(graph, "CPU").export_model().getbuffer())
             file.flush()
@@ -117,6 +121,7 @@ def _graphs(
         yield "image_tokens", text_graph(Layers(Weights(source), ranges), layout, floats)
         patches = (layout.tile // layout.patch) ** 2
         yield "whole_tile", vision_graph(Layers(Weights(source), ranges), layout, patches)
-    yield "vision", vision_graph(Layers(Weights(source), ranges), layout)
+    compact = floats == ov.Type.bf16  # the language model always is, to stay under 3 GB
+    yield "vision", vision_graph(Layers(Weights(source), ranges, compact=compact), layout)
     yield "head", head_graph(Layers(Weights(source)))
     yield "text", text_graph(Layers(Weights(source)), layout, floats)

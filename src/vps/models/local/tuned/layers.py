@@ -20,9 +20,12 @@ def constant(value: ArrayLike) -> ov.Node:
 class Layers:
     """Builds a layer in int8 if `ranges` has its input channels' lows, highs and means."""
 
-    def __init__(self, weights: Weights, ranges: Mapping[str, Floats] | None = None) -> None:
+    def __init__(
+        self, weights: Weights, ranges: Mapping[str, Floats] | None = None, *, compact: bool = True
+    ) -> None:
         self.weights = weights
         self.ranges = ranges or {}
+        self.compact = compact  # keeps 16-bit weights so; without bfloat16 that costs time
         self.inputs: dict[str, ov.Node] = {}  # where to measure ranges
 
     def exact(self, x: ov.Node, name: str) -> ov.Node:
@@ -32,7 +35,8 @@ class Layers:
         kind = ov.Type.bf16 if stored.dtype == np.uint16 else ov.Type(stored.dtype)
         copy = stored.copy()
         weight = op.convert(op.constant(ov.Tensor(copy, copy.shape, kind), False), "f32")
-        weight.get_rt_info()["decompression_0"] = ""  # or it would be stored and read as float32
+        if self.compact:
+            weight.get_rt_info()["decompression_0"] = ""  # or it would be folded into float32
         x = op.matmul(x, weight, False, True)
         return x + constant(self.weights[f"{name}.bias"]) if f"{name}.bias" in self.weights else x
 
@@ -88,7 +92,7 @@ def _levels(name: str, low: Floats, high: Floats, reach: Floats) -> tuple[Floats
     """
     if name.endswith("fc2"):
         # After GELU a channel is mostly near zero, and a photo can wake one that no sample did.
-        high = np.maximum(high, max(np.median(high), -_GELU_LOW))
+        high = np.maximum(high, max(float(np.median(high)), -_GELU_LOW))
         step = high**0.75 / reach**0.25
         step *= 2 * ((high - _GELU_LOW) / step).max() / 254
         return step, (128 + np.floor(_GELU_LOW / step)) * step
