@@ -9,26 +9,44 @@ from vps.search.answers import letter, read_choice, stated_answer
 from vps.search.episode import Evidence, Outcome, Record
 from vps.search.state import Search
 
-_EVIDENCE_LINE = re.compile(r"^[ \t>*_#-]*evidence[ \d*_]*:[ *_]*(.*)$", re.I | re.M)
+# It opens a line, or follows a sentence and is plainly ours. Its boxes may come as a list below.
+_EVIDENCE = re.compile(
+    r"""(?:^[ \t>*_#-]{0,12} | (?<=[ *_])(?=evidence[ *_]{0,4}:[ *_]{0,4}(?:page|none|[\[(])))
+    evidence[ \d*_]{0,8}:[ *_]*
+    (.* (?:\n{1,2}[ \t]{0,8}(?:[-*•]|\d+[.)])?[ *`]{0,4}(?:page\ ?\d+\W{0,3}?)?[\[(][\d.]+,.*)*)""",
+    re.I | re.M | re.X,
+)
 _CITATION = re.compile(r"(?:page\s*(\d{1,6})\W{0,4}?)?[\[(]+([-\d.,\s]{7,200})[\])]+", re.I)
+_BULLET = re.compile(r"^\s*(?:•|\d+[.)] )")
 _NONE = re.compile(r"\W*(none|nothing|not|n/a|no(?= [a-z]))\b", re.I)
+_NOT_SEEN = re.compile(
+    r"""\W* (?:not\ (?:found|visible)\W*$ | nothing\ (?:was\ )?found
+    | [^.!?\n]{0,60}? (?:
+        (?:\bI\ \w*(?:\ ?not|n['’]t)|unable\ to|not\ able\ to)\ (?:find|see|locate|spot)\b
+        | (?:is|are|was|were|could)\ not\ (?:be\ )?(?:found|visible)
+        | (?<!\ba\ )\bno\ [\w ]{1,40}
+          \ (?:found|visible|in\ th\w+\ (?:image|picture|photo|document))))""",
+    re.I | re.X,
+)
+_SEEN_AFTER_ALL = re.compile(r"\b(?:but|however|at first|initially|overview)\b", re.I)
 
 
 def read_answer(search: Search, reply: str) -> Outcome:
     words, options = without_evidence(reply), search.episode.options
     choice = read_choice(words, options) if options else None
     by_letter = {letter(index): option for index, option in enumerate(options)}
+    stated = stated_answer(words)
     return Outcome(
         stop="answered",
         reply=reply,
-        answer=by_letter[choice] if choice else stated_answer(words),
+        answer=by_letter[choice] if choice else stated,
         choice=choice,
-        evidence=_distinct(_evidence(search, reply)),
+        evidence=_distinct(_evidence(search, reply, stated)),
     )
 
 
 def without_evidence(reply: str) -> str:
-    return _EVIDENCE_LINE.sub(lambda line: _answer_within(line[1]), reply).strip()
+    return _EVIDENCE.sub(lambda line: _answer_within(line[1]), reply).strip()
 
 
 def _answer_within(line: str) -> str:
@@ -37,7 +55,7 @@ def _answer_within(line: str) -> str:
     return answer[0] if answer else ""
 
 
-def _evidence(search: Search, reply: str) -> list[tuple[Region, str]]:
+def _evidence(search: Search, reply: str, answer: str) -> list[tuple[Region, str]]:
     steps = [step for step in search.episode.steps if not step.failed]
     tiles = [tile for step in steps for tile in step.tiles]
     finds = [
@@ -46,15 +64,27 @@ def _evidence(search: Search, reply: str) -> list[tuple[Region, str]]:
         if tile.record and tile.record.useful
     ]
     finds.sort(key=lambda find: (-find[1].priority, -find[1].confidence, find[0].box.area))
-    lines = [line.removesuffix(_answer_within(line)) for line in _EVIDENCE_LINE.findall(reply)]
+    listed = "\n".join(_EVIDENCE.findall(reply)).splitlines()
+    lines = [line.removesuffix(_answer_within(line)) for line in listed]
+    saw_nothing = bool(_NOT_SEEN.match(answer)) and not _SEEN_AFTER_ALL.search(answer)
     if cited := [citation for line in lines for citation in _citations(search, line)]:
-        return [(_tightened(region, finds), note) for region, note in cited]
-    if any(_NONE.match(line) for line in lines):
+        return [
+            (_tightened(region, finds), note)
+            for region, note in cited
+            # A box around everything, to say that it holds nothing, points at nothing.
+            if region != search.page_of(region).whole or not (saw_nothing or _NONE.match(note))
+        ]
+    if saw_nothing or any(_NONE.match(line) for line in lines):
         return []
     # It cited nothing, so go by where it looked: the last crop first, then the readers' best.
     crops = [step.region for step in reversed(steps) if step.views and step.region]
     if tiles:
-        checked = [find for crop in crops for find in finds if find[0].share_in(crop) > 0.5]
+        checked = [
+            (region if region.share_in(crop) > 0.5 else crop, record)
+            for crop in crops
+            for region, record in finds
+            if region.share_in(crop) > 0.5 or (not record.bbox and crop.share_in(region) > 0.5)
+        ]
         best = [find for find in finds if find[1].priority == finds[0][1].priority]
         return [(_tightened(region, finds), record.evidence) for region, record in checked or best]
     if crops:
@@ -65,7 +95,7 @@ def _evidence(search: Search, reply: str) -> list[tuple[Region, str]]:
 
 def _citations(search: Search, line: str) -> list[tuple[Region, str]]:
     cited = []
-    note = " ".join(_CITATION.sub("", line).split()).strip(" -–—:,;*`")
+    note = " ".join(_CITATION.sub("", _BULLET.sub("", line)).split()).strip(" -–—:,;*`")
     for number, numbers in _CITATION.findall(line):
         # A box on no named page, or one that cannot be right, is no evidence.
         with suppress(KeyError, ValueError):
