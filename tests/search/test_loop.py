@@ -184,6 +184,12 @@ def test_a_model_that_ignores_the_last_turn_is_asked_once_more(search):
     assert (result.answer, len(result.episode.steps)) == ("red", 2)
 
 
+def test_a_model_that_calls_whenever_it_has_tools_loses_them_at_the_end(search):
+    result, server = search(lambda seen: zooms(1) if seen.tools else ANSWER, limits={"turns": 2})
+    assert (result.answer, server.count, len(server.seen[-1].images)) == ("red", 3, 2)
+    assert server.requests[1]["tool_choice"] == "none" and not server.seen[-1].results
+
+
 def test_a_looping_model_is_told_so_and_then_made_to_answer(search):
     def loop(seen):
         return ANSWER if "No more tools" in seen.text else call("zoom_in", boxes=[0, 0, 0.3, 0.3])

@@ -49,7 +49,7 @@ class ServedModel(Model):
         self._thinking_field: str | None = None
         self._most_images: int | None = None
         self._room_to_think = 0
-        self._scoring_known = self._told_of_shortfall = False
+        self._scoring_known = self._told_of_shortfall = self._calls_when_told_not_to = False
 
     def _settle(self, address: Address, listed: Listed | None) -> None:
         self._address, self.name = address, address.name
@@ -119,6 +119,7 @@ class ServedModel(Model):
         completion = await self._complete(request, scoring=False)
         self._thinking_field = completion.thinking_field or self._thinking_field
         reply = completion.reply_to(request)
+        self._calls_when_told_not_to |= bool(reply.message.calls) and not request.may_call
         if reply.truncated and not (reply.message.parts or reply.message.calls):
             # Some models think whatever they are told.
             self._room_to_think = min(_ROOM_TO_THINK, (self.context or 2**20) // 8)
@@ -134,8 +135,11 @@ class ServedModel(Model):
         await self._prepare_once()
         quirks, unbounded = set(self._quirks), False
         while True:
-            native = self._calls_natively(quirks)
-            chat = to_chat(request, self.family, native=native)
+            if self._calls_when_told_not_to and not request.may_call:
+                # As text, since some servers refuse a history of calls to tools not on offer.
+                chat = to_chat(replace(request, tools=()), self.family, native=False)
+            else:
+                chat = to_chat(request, self.family, native=self._calls_natively(quirks))
             fields = wire.write_fields(
                 self._address.model,
                 request,
