@@ -79,8 +79,16 @@ def test_two_calls_in_one_pair_of_tags():
     assert (arguments(message), message.text) == ([{"n": 4}, {}], "")
 
 
-def test_a_call_in_another_syntax_is_a_broken_call_and_no_answer():
-    message = read_message("<tool_call>grid_search(n=4)</tool_call>", ASKED)
+def test_a_call_without_tags_may_follow_words():
+    message = read_message('Let me look. {"name": "grid_search", "arguments": {"n": 4}}\n', ASKED)
+    assert (message.text, arguments(message)) == ("Let me look.", [{"n": 4}])
+
+
+@pytest.mark.parametrize(
+    "form", ["<tool_call>{}</tool_call>", "{}", "I will look.\n`{}`\n", "```tool_code\n{}\n```"]
+)
+def test_a_call_in_another_syntax_is_a_broken_call_and_no_answer(form):
+    message = read_message(form.format("grid_search(n=4)"), ASKED)
     assert [(call.name, call.arguments) for call in message.calls] == [("grid_search", "(n=4)")]
 
 
@@ -96,7 +104,14 @@ def test_a_call_that_was_cut_off_does_not_pass_for_a_whole_one():
 
 
 @pytest.mark.parametrize(
-    "text", ["Use the <tool_call> tag.", '{"name": "Ada"}', '```json\n{"name": "Ada"}\n```']
+    "text",
+    [
+        "Use the <tool_call> tag.",
+        '{"name": "Ada"}',
+        '```json\n{"name": "Ada"}\n```',
+        "print(17)",
+        "grid_search(n=4) found it.\nAnswer: 17",
+    ],
 )
 def test_what_only_resembles_a_call_stays_text(text):
     message = read_message(text, ASKED)

@@ -21,6 +21,7 @@ _FUNCTION = re.compile(r"<function=([^<>]*)>?")
 _PARAMETER = re.compile(r"<parameter=([^<>]*)>")
 _NAME = re.compile(r"""["']name["']\s*:\s*["']([^"']*)""")
 _ARGUMENTS = re.compile(r"""["'](?:arguments|parameters)["']\s*:\s*""")
+_AS_CODE = re.compile(r"[\s`]*+(\w++)(\(.*\))[\s`]*+")
 _PYTHON_WORDS = {"None": "null", "True": "true", "False": "false"}
 
 
@@ -157,14 +158,18 @@ def _read_hermes(body: str) -> tuple[str, str]:
 
 
 def _bare_call(text: str, tools: Sequence[ToolSpec]) -> list[_Found]:
-    """Models that were not trained on the tags leave them out, or write a code fence instead."""
+    """Models that were not trained on the tags end with the call alone, or put it in a fence."""
     before, fence, fenced = text.partition("```")
-    body, closing, after = fenced.partition("```") if fence else (text, "", "")
-    call = read_object(body := body.removeprefix("json"))
-    if call is None or not any(call.get("name") == tool.name for tool in tools):
-        return []
-    start = len(before) if fence else 0
-    return [_Found(start, len(text) - len(after), *_read_hermes(body), closed=bool(closing))]
+    body, _, after = re.sub(r"^(json|python|tool_code)", "", fenced).partition("```")
+    if not fence:
+        before, body = _split_closing_object(text)
+        before, _, body = (before, "", body) if body else text.rstrip().rpartition("\n")
+    if code := _AS_CODE.fullmatch(body):  # no JSON, so its result will say how to write it
+        name, arguments = code[1], code[2]
+    else:
+        name, arguments = _read_hermes(body) if read_object(body) else ("", "")
+    known = any(name == tool.name for tool in tools)
+    return [_Found(len(before), len(text) - len(after), name, arguments, True)] if known else []
 
 
 def _last_whole_calls(reasoning: str, tools: Sequence[ToolSpec]) -> list[_Found]:
@@ -185,14 +190,14 @@ def _without(text: str, found: Sequence[_Found]) -> str:
     return "\n".join(filter(None, kept))
 
 
-def _split_closing_object(reasoning: str) -> tuple[str, str]:
-    """What comes before the JSON object that ends `reasoning`, and that object."""
-    trimmed = reasoning.rstrip("` \n")
+def _split_closing_object(text: str) -> tuple[str, str]:
+    """What comes before the JSON object that ends `text`, and that object."""
+    trimmed = text.rstrip("` \n")
     braces = [brace.start() for brace in re.finditer(r"\{", trimmed)]
     for start in braces[:1] + braces[-50:]:
         if read_object(trimmed[start:]) is not None:
             return trimmed[:start].rstrip().removesuffix("```json"), trimmed[start:]
-    return reasoning, ""
+    return text, ""
 
 
 def _typed(call: ToolCall, tools: Sequence[ToolSpec]) -> ToolCall:
