@@ -70,6 +70,24 @@ def test_the_overview_adapts_to_a_small_context(search, told):
     assert any(seen.tokens > 2500 for seen in server.seen) != told
 
 
+def test_a_model_whose_images_cost_the_same_at_any_size_gets_fewer(search):
+    handler = script(ZOOMS[0], ANSWER)
+    too_long = error(400, "Too long.", code="context_length_exceeded")
+    result, _ = search(lambda seen: too_long if seen.image_urls[1:] else handler(seen))
+    (shown,) = (view for message in result.episode.calls[-1].messages for view in message.views)
+    assert result.answer == "red" and shown.region == result.episode.steps[0].region
+
+
+def test_a_server_that_is_silent_when_its_context_overflows(search):
+    result, _ = search(lambda seen: "" if seen.tokens > 1500 else ANSWER, model={"pixels": None})
+    assert result.answer == "red"
+
+
+def test_one_silence_shortens_nothing(search):
+    _, server = search(script("", ANSWER))
+    assert server.seen[1].image_urls == server.seen[0].image_urls
+
+
 def test_a_context_that_holds_nothing_ends_with_the_reason(search):
     result, _ = search(limited(script(ANSWER), context=50))
     assert (result.status, result.episode.outcome.stop) == ("unfinished", "context_limit")

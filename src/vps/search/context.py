@@ -25,10 +25,17 @@ class Window:
     def learn(self, error: ContextOverflow | TooManyImages, sent: Sequence[Message]) -> None:
         """Always narrows, since our estimate was wrong whatever limit the server names."""
         if isinstance(error, TooManyImages):
-            self.images = min(error.limit or math.inf, _count_images(sent) - 1)
+            self.spare_an_image(sent)
+            self.images = min(self.images, error.limit or math.inf)
         else:
             self.narrow_to(error.limit)
-            self.tokens = min(self.tokens, 0.75 * estimate_tokens(sent, self.family))
+            self.shrink(sent, 0.75)
+
+    def spare_an_image(self, sent: Sequence[Message]) -> None:
+        self.images = _count_images(sent) - 1
+
+    def shrink(self, sent: Sequence[Message], share: float) -> None:
+        self.tokens = min(self.tokens, share * estimate_tokens(sent, self.family))
 
     def narrow_to(self, context: int | None) -> None:
         if context:

@@ -23,22 +23,30 @@ class ModelController:
         self._specs = [tool.spec for tool in tools]
         self._window = Window(search.models["main"].family)
         self._opening = opening(search, history)
+        self._was_silent = False
 
     async def act(self, may_call: bool) -> Reply:
         search = self._search
         if search.settings.thorough and not search.episode.steps:
             report = (await sweep(search)).text
             search.emit(Message(role="user", parts=(report,)))
-        refused = None
         while True:
-            messages = self._view()
-            if refused and messages == refused[0]:
-                raise refused[1]
+            sent = self._view()
             try:
-                return await search.call("main", messages, tools=self._specs, may_call=may_call)
+                reply = await search.call("main", sent, tools=self._specs, may_call=may_call)
             except (ContextOverflow, TooManyImages) as error:
-                self._window.learn(error, messages)
-                refused = messages, error
+                self._window.learn(error, sent)
+                if self._view() == sent:  # some models charge the same for an image of any size
+                    self._window.spare_an_image(sent)
+                if self._view() == sent:
+                    raise
+                continue
+            said = reply.message
+            silent = not (said.parts or said.calls or said.reasoning or reply.truncated)
+            if silent and self._was_silent:  # how some servers say that a request is too long
+                self._window.shrink(sent, 0.5)
+            self._was_silent = silent
+            return reply
 
     def _view(self) -> list[Message]:
         search, window = self._search, self._window
