@@ -42,6 +42,8 @@ async def test_an_unreachable_server():
         (Raw(400, {"detail": "Server is pinned to 'a'; requested 'b'."}), "no model"),
         (error(400, "m is not a multimodal model"), "cannot see images"),
         (error(400, "this model does not support image input"), "cannot see images"),
+        (error(400, "m is a text-only model"), "cannot see images"),
+        (error(400, "Invalid content type. Only text is supported"), "cannot see images"),
         (error(400, "At most 0 image(s) may be provided in one prompt."), "cannot see images"),
         (error(500, "image input is not supported - hint: provide the mmproj"), "cannot see"),
         (error(404, "No endpoints found that support image input"), "cannot see images"),

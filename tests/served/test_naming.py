@@ -171,7 +171,8 @@ async def test_neither_a_redirect_nor_a_proxy_takes_a_request_elsewhere(monkeypa
     assert (server.count, elsewhere.count) == (1, 0)
 
 
-def test_a_key_given_in_place_of_its_variable_is_not_shown():
-    with pytest.raises(InputError, match="name of a variable") as raised:
-        served("m@http://box.example", api_key_env=KEY)
-    assert KEY not in str(raised.value)
+@pytest.mark.parametrize("key", [KEY, "hf_aB3dE5gH7jK9"])
+def test_a_key_given_in_place_of_its_variable_is_not_shown(key):
+    with pytest.raises(InputError, match="name of a set variable") as raised:
+        served("m@http://box.example", api_key_env=key)
+    assert key not in str(raised.value)

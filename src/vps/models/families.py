@@ -59,7 +59,7 @@ _FAMILIES = {
         pixels_per_token=64 * 64,
     ),
     r"qwen-?2[._]5": replace(_QWEN2, frame="pixels"),
-    r"qwen-?2": _QWEN2,
+    r"qwen-?2(?!\d)": _QWEN2,
     r"qwen-?3[._]\d": Family(
         frame="thousand",
         overview_pixels=8 * MEGAPIXEL,

@@ -54,8 +54,10 @@ def locate(settings: ModelSettings, main: str | None) -> Address:
         provider, name = next(known, ANY_SERVER), f"{model}@{url}" if model else url
         variables = ("VPS_API_KEY",) if _is_server_of(main, parts) else ()
     if settings.api_key_env:
-        if not re.fullmatch(r"[A-Za-z_]\w*", settings.api_key_env):
-            raise InputError("The setting api_key_env takes the name of a variable, not the key.")
+        # Many keys would pass for a name, and a name is repeated in errors.
+        named = re.fullmatch(r"[A-Z_][A-Z\d_]*", settings.api_key_env)
+        if not named and settings.api_key_env not in os.environ:
+            raise InputError("The setting api_key_env takes the name of a set variable, not a key.")
         variables = (settings.api_key_env,)
     variable, key = _read_key(variables)
     if variable and not key and (prefix or settings.api_key_env):

@@ -49,7 +49,7 @@ def explain(fault: Fault, address: Address, offered: Sequence[str], images: int 
                 f"The request is too long for {name} ({said}); {fix}.", fault.limit
             )
         case _:
-            return ModelFailure(f"{name} refused the request ({said}).")
+            return ModelFailure(f"{name} refused the request ({said}); run `vps doctor` on it.")
 
 
 def some_of(names: Sequence[str]) -> str:

@@ -43,6 +43,7 @@ _BY_WORDS = {
     Kind.NO_VISION: (
         r"not (a )?multi-?modal|(not|n't) support (images?|vision|multi-?modal)(?! (format|type))"
         r"|image (input|_url)s? (is|are) not supported|image_url is only supported"
+        r"|text.only model|only text (\w+ )?is supported|(not|n't) (accept|process) image inputs?"
         r"|support image input|required for image input|at most 0 image|unknown variant .image_url"
     ),
     Kind.TOO_MANY_IMAGES: (
