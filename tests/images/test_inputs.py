@@ -130,6 +130,13 @@ async def test_a_wrong_choice_of_pages_is_refused(pages):
         await open_picture(pdf("", "", ""), pages=pages)
 
 
+async def test_a_pdf_that_needs_a_password_says_so():
+    hashes = f"/O<{'1' * 64}>/U<{'2' * 64}>"  # which the empty password does not give
+    lock = f"/Encrypt<</Filter/Standard/V 1/R 2/P -4{hashes}>>/ID[<00><00>]/Root"
+    with pytest.raises(InputError, match="needs a password"):
+        await open_picture(pdf("").replace(b"/Root", lock.encode()))
+
+
 async def test_too_many_pages_are_refused():
     with pytest.raises(InputError, match="10,000 pages"):
         await open_picture(pdf(*[""] * 10_001))

@@ -1,11 +1,13 @@
 import asyncio
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pypdfium2
 import pytest
 import pyvips
 from picture_tools import pdf, view
@@ -123,6 +125,26 @@ async def test_many_pdf_views_at_once():
         views = [view(picture, size=(50 + i, 50), page=i % 6 + 1) for i in range(120)]
         shown = await asyncio.gather(*map(picture.pixels, views))
     assert [pixels[9, 9, 0] for pixels in shown] == [51 * (i % 6) for i in range(120)]
+
+
+async def test_closing_a_pdf_does_not_wait_for_another_to_be_drawn(monkeypatch):
+    drawing, closed, in_time = threading.Event(), threading.Event(), []
+    finish = pypdfium2.raw.FPDF_RenderPage_Close
+
+    def slowly(page):
+        drawing.set()
+        in_time.append(closed.wait(5))
+        finish(page)
+
+    idle = await open_picture(pdf(""))
+    monkeypatch.setattr(pypdfium2.raw, "FPDF_RenderPage_Close", slowly)
+    with await open_picture(pdf("0 0 9 9 re f")) as busy:
+        drawn = asyncio.create_task(busy.pixels(view(busy)))
+        await asyncio.to_thread(drawing.wait)
+        idle.close()
+        closed.set()
+        await drawn
+    assert in_time == [True]
 
 
 def test_rare_decoders_are_not_imported():

@@ -90,9 +90,15 @@ class Pdf:
                 bitmap.close()
 
 
-def _close(document: pdfium.PdfDocument) -> None:
-    with _pdfium:
-        document.close()
+def _close(document: pdfium.PdfDocument, wait: bool = False) -> None:
+    """Callers may be on an event loop, which must not stand still while a page is drawn."""
+    if _pdfium.acquire(blocking=wait):
+        try:
+            document.close()
+        finally:
+            _pdfium.release()
+    else:
+        threading.Thread(target=_close, args=(document, True), name="vps-pdf").start()
 
 
 def _check_end(path: Path) -> None:
