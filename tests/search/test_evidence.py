@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from picture_tools import pdf
 from PIL import Image
 from sight import near, record, script, searcher
 from standin import call
@@ -59,6 +60,7 @@ def test_a_crop_narrows_a_find_that_has_no_box(search):
         "**Evidence:** (0.7531, 0.565, 0.7607, 0.577) - a mark\n\n**Answer:** red",
         "Answer: red\nEvidence: [0.7531, 0.565, 0.7607, 0.577]",
         "Evidence: [0.7531, 0.565, 0.7607, 0.577] a mark. Answer: red",
+        "Evidence: (0.7531,0.565),(0.7607,0.577)\nAnswer: red",
         "Evidence: [900, 900, 950, 950] in another frame\nAnswer: red",
         "Evidence: No. 3 in the report shows it\nAnswer: red",
     ],
@@ -85,6 +87,28 @@ def test_a_cited_box_keeps_the_models_order_and_note(search, form):
         ((1600, 0, 3200, 1000), "a dog"),
         ((0, 0, 800, 1000), "a cat"),
     ]
+
+
+def test_numbers_in_a_note_are_kept(search):
+    result, _ = search(script("Evidence: [0, 0, 0.5, 0.5] a price (1,200.50)\nAnswer: high"))
+    assert [item.note for item in result.evidence] == ["a price (1,200.50)"]
+
+
+@pytest.mark.parametrize(
+    "line, pages",
+    [
+        ("page 3 {}", [3]),
+        ("Page 3, box {}", [3]),
+        ("{} the title of page 3", [3]),
+        ("page 3 {} or page 2 [0, 0, 0.1, 0.1]", [3, 2]),
+        ("page 7 {} which no model saw", []),
+    ],
+)
+def test_a_citation_names_a_page_that_was_seen(search, line, pages):
+    reply = f"Evidence: {line.format([0, 0, 0.5, 0.5])}\nAnswer: 17"
+    looked = call("grid_search", n=3, page=1)
+    result, _ = search(script(looked, reply), pdf(*[""] * 7), reader={"pixels": 64 * 64})
+    assert [item.page for item in result.evidence] == pages
 
 
 def test_a_choice_gives_its_text_and_its_letter(search):

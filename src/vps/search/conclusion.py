@@ -16,7 +16,11 @@ _EVIDENCE = re.compile(
     (.* (?:\n{1,2}[ \t]{0,8}(?:[-*•]|\d+[.)])?[ *`]{0,4}(?:page\ ?\d+\W{0,3}?)?[\[(][\d.]+,.*)*)""",
     re.I | re.M | re.X,
 )
-_CITATION = re.compile(r"(?:page\s*(\d{1,6})\W{0,4}?)?[\[(]+([-\d.,\s]{7,200})[\])]+", re.I)
+_NUMBER = r"-?(?:\d++\.?\d*+|\.\d++)"
+_CORNERS = rf"(?:{_NUMBER}[\])]?[,\s]++[\[(]?){{3}}{_NUMBER}"
+_CITATION = re.compile(
+    rf"(?:page\s*(\d{{1,6}})\W{{0,4}}?)?[\[(]{{1,2}} ?({_CORNERS}) ?[\])]+", re.I
+)
 _BULLET = re.compile(r"^\s*(?:•|\d+[.)] )")
 _NONE = re.compile(r"\W*(none|nothing|not|n/a|no(?= [a-z]))\b", re.I)
 _NOT_SEEN = re.compile(
@@ -96,14 +100,15 @@ def _evidence(search: Search, reply: str, answer: str) -> list[tuple[Region, str
 def _citations(search: Search, line: str) -> list[tuple[Region, str]]:
     cited = []
     note = " ".join(_CITATION.sub("", _BULLET.sub("", line)).split()).strip(" -–—:,;*`")
+    named = re.findall(r"\bpage\s*(\d{1,6})", line, re.I)
     for number, numbers in _CITATION.findall(line):
         # A box on no named page, or one that cannot be right, is no evidence.
-        with suppress(KeyError, ValueError):
-            (page,) = (
-                search.pages.values() if len(search.pages) == 1 else [search.pages[int(number)]]
-            )
-            box = search.coordinates(page).read([float(n) for n in re.findall(r"[-\d.]+", numbers)])
-            cited.append((page.whole.at(box), note))
+        with suppress(LookupError, ValueError):
+            pages = search.pages
+            page = pages[int(number or named[0]) if len(pages) > 1 else min(pages)]
+            box = search.coordinates(page).read([float(n) for n in re.findall(_NUMBER, numbers)])
+            if (page.whole.source, page.whole.page) not in search.episode.unseen_pages:
+                cited.append((page.whole.at(box), note))
     return cited
 
 
