@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 # How a model writes a box: x first from 0 to 1, x first or y first from 0 to 1000,
 # or x first in the pixels of the image that it was shown.
 Frame = Literal["unit", "thousand", "thousand-yx", "pixels"]
+LEAST_OVERLAP = 48  # pixels, where tiles must show everything
 
 
 class Size(NamedTuple):
@@ -92,14 +93,21 @@ def enclosing(boxes: Iterable[Box]) -> Box:
     return Box(min(x1), min(y1), max(x2), max(y2))
 
 
-def grid_shape(size: Size, n: int) -> tuple[int, int]:
-    """Rows and columns: n by n, or for a long strip about as many near-square tiles."""
+def grid_shape(size: Size, n: int, strip: float = 2.5) -> tuple[int, int]:
+    """Rows and columns: n by n, or past the aspect `strip` about as many near-square tiles."""
     aspect = max(size) / min(size)
-    if aspect <= 2.5:
+    if aspect <= strip:
         return n, n
     across = max(1, round(n / math.sqrt(aspect)))
     along = round(n * n / across)
     return (across, along) if size.width > size.height else (along, across)
+
+
+def covering(size: Size, side: float, overlap: float) -> tuple[int, int, float]:
+    """Rows, columns and overlap for the fewest tiles no longer than `side` that hide no seam."""
+    overlap = min(0.5, max(overlap, LEAST_OVERLAP / side))
+    columns, rows = (max(1, math.ceil((n / side - overlap) / (1 - overlap))) for n in size)
+    return rows, columns, overlap
 
 
 def grid(box: Box, rows: int, columns: int, overlap: float = 0) -> list[list[Box]]:

@@ -22,7 +22,7 @@ from pydantic import (
 from vps.errors import InputError
 from vps.geometry import Frame
 
-Strategy = Literal["grid", "zoom", "direct", "guided"]
+Strategy = Literal["grid", "zoom", "direct", "guided", "find"]
 ROLES = ("model", "reader", "judge")
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -88,6 +88,18 @@ class Limits(Section):
     seconds: PositiveFloat = 1800
 
 
+class Caps(Section):
+    """Caps for a whole run of find, batch or eval, counted over all of its sittings."""
+
+    cost: NonNegativeFloat | None = None
+    tokens: NonNegativeInt | None = None
+
+
+class FindSettings(Section):
+    size: PositiveInt | None = None  # the longer side of the thing sought, in pixels
+    check: bool = True
+
+
 class Settings(Section):
     model: ModelSettings = ModelSettings()
     reader: ModelSettings = ModelSettings()
@@ -96,6 +108,10 @@ class Settings(Section):
     preset: Literal["paper"] | None = None
     concurrency: PositiveInt | None = None
     limits: Limits = Limits()
+    budget: Caps = Caps()
+    find: FindSettings = FindSettings()
+    # Its usual name is taken by pydantic.
+    fields: dict[str, Any] | str | None = Field(None, validation_alias="schema")
     reading: Literal["json", "score"] | None = None
     thorough: bool = False
     overlap: float = Field(0.1, ge=0, le=0.5)
@@ -148,7 +164,7 @@ def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
         # Another model: the key, prices and quirks written for the first are not its own.
         merged = {key: value for key, value in under.items() if key not in _OF_THE_MODEL}
     for key, value in over.items():
-        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping):
+        if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping) and key != "schema":
             merged[key] = _merge(merged[key], value)
         elif value is not None:
             merged[key] = value
@@ -167,6 +183,8 @@ def _read_config(path: Path) -> dict[str, Any]:
         config["prompts"] = {name: path.parent / str(file) for name, file in prompts.items()}
     if isinstance(tools := config.get("tools"), list):
         config["tools"] = [str(path.parent / str(tool)) for tool in tools]
+    if isinstance(schema := config.get("schema"), str) and not schema.lstrip().startswith("{"):
+        config["schema"] = str(path.parent / schema)
     return config
 
 

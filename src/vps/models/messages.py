@@ -9,12 +9,12 @@ from pydantic import AfterValidator, BaseModel, ConfigDict
 from vps.images import Picture, View
 
 
-def _whole_characters(text: str) -> str:
+def whole_characters(text: str) -> str:
     """A reply cut inside an emoji holds half a character, which no JSON file can store."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-Text = Annotated[str, AfterValidator(_whole_characters)]
+Text = Annotated[str, AfterValidator(whole_characters)]
 LogProbability = Annotated[
     float, AfterValidator(lambda value: max(-1e4, value))
 ]  # JSON has no -inf

@@ -1,6 +1,6 @@
 """An Agent holds the models, tools and settings that many searches share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from vps.errors import InputError, Outage
@@ -8,13 +8,16 @@ from vps.images import Picture
 from vps.models import Message, Model, open_model
 from vps.search.budget import TURNS
 from vps.search.controller import Controller, ModelController
-from vps.search.episode import Episode, Event, Outcome, Role
+from vps.search.episode import Episode, Event, ModelCall, Outcome, Role
+from vps.search.fields import Fields
+from vps.search.finding.procedure import run_finding
 from vps.search.grid import grid_tool
 from vps.search.guided import GuidedController
 from vps.search.loop import run_search
 from vps.search.opening import opening
-from vps.search.pages import list_pages
+from vps.search.pages import Page, list_pages
 from vps.search.prompting import Prompts
+from vps.search.spending import Spending, cost_of
 from vps.search.state import Search
 from vps.search.tools import Tool, function_tool, load_function
 from vps.search.zoom import zoom_tool
@@ -39,6 +42,7 @@ class Agent:
             reader = main if main and not settings.reader.name else open_model(settings, "reader")
         self.reader = reader
         self._prompts = Prompts(settings.prompts)
+        self.fields = None if settings.fields is None else Fields(settings.fields)
         self._tools = [function_tool(f) for f in [*map(load_function, settings.tools), *tools]]
         names = ["grid_search", "zoom_in", *(tool.name for tool in self._tools)]
         if twice := [name for name in names if names.count(name) > 1]:
@@ -52,18 +56,35 @@ class Agent:
         untrained = not family.calls_tools and (self.main.in_process or not family.writes_json)
         return self.settings.strategy or ("guided" if untrained else "grid")
 
-    async def prepare(self) -> None:
-        """Load or look up the models, and settle the settings that depend on them."""
+    @property
+    def models(self) -> dict[Role, Model]:
+        return {"main": self.main, "reader": self.reader}
+
+    @property
+    def has_readers(self) -> bool:
+        return self.strategy in ("grid", "guided", "find")
+
+    async def prepare(self, probing: bool = True) -> None:
+        """Load or look up the models, and settle the settings that depend on them.
+
+        Without `probing` no model is called, and a reader that should score is assumed to.
+        """
         await self.main.prepare()
         strategy, reading = self.strategy, self.settings.reading
-        if strategy in ("grid", "guided"):
+        if strategy == "find" and probing and not self.main.family.writes_json:
+            await self.main.check_scoring()
+        if self.has_readers:
             await self.reader.prepare()
             prefers_scores = strategy == "guided" or not self.reader.family.writes_json
             if reading is None:
-                scores = prefers_scores and await self.reader.check_scoring()
+                scores = prefers_scores and (not probing or await self.reader.check_scoring())
                 reading = "score" if scores else "json"
+            if strategy == "guided" and reading == "score" and probing:
+                await self.main.check_scoring()
         elif self.settings.thorough:
             raise InputError(f"A thorough search needs readers, which {strategy} does not use.")
+        if strategy == "find" and self.fields and not self.settings.find.check:
+            raise InputError("The check on the crop fills in a schema's fields; leave it on.")
         if self._tools and strategy not in ("grid", "zoom"):
             raise InputError(f"No model calls your tools under {strategy}; use grid or zoom.")
         self.settings = self.settings.model_copy(update={"strategy": strategy, "reading": reading})
@@ -76,6 +97,7 @@ class Agent:
             resolved = {"name": model.name, "frame": frame}
             described[role] = model.settings.model_dump(mode="json") | resolved
         described["limits"]["turns"] = self.settings.limits.turns or TURNS[self.strategy]
+        described["fields"] = self.fields and self.fields.schema
         described["tools"] = [tool.spec.model_dump() for tool in self._tools]
         return described | {"prompts": self._prompts.texts}
 
@@ -88,6 +110,8 @@ class Agent:
         history: Sequence[Message] = (),
         seed: int | None = None,
         on_event: Callable[[Event], None] | None = None,
+        spending: Spending | None = None,
+        earlier: Iterable[ModelCall] = (),
     ) -> Episode:
         """Search for an answer. A model's failure or an outage ends the Episode, and is in it."""
         _check(question, options)
@@ -97,23 +121,42 @@ class Agent:
         except Outage as error:
             outage = Outcome(stop="outage", reason=str(error))
         pictures = list({picture.source.id: picture for picture in pictures}.values())
-        models: dict[Role, Model] = {"main": self.main, "reader": self.reader}
+        pages = await list_pages(pictures, question)
+        search = self.begin(
+            question, options, pictures, pages, seed, on_event, spending=spending, earlier=earlier
+        )
+        episode = search.episode
+        outcome = outage or await self._search(search, history)
+        episode.seconds = search.budget.seconds
+        episode.cost = cost_of((model, episode.usage[role]) for role, model in self.models.items())
+        search.emit(outcome)
+        return episode
+
+    def begin(
+        self,
+        question: str,
+        options: Sequence[str] = (),
+        pictures: Sequence[Picture] = (),
+        pages: Mapping[int, Page] | None = None,
+        seed: int | None = None,
+        on_event: Callable[[Event], None] | None = None,
+        **money: Any,
+    ) -> Search:
+        """A search in which nothing has happened. Without pictures it serves for estimates."""
         episode = Episode(
             question=question,
             options=list(options),
             sources=[picture.source for picture in pictures],
             strategy=self.strategy,
-            models={role: model.name for role, model in models.items()},
+            models={role: model.name for role, model in self.models.items()},
             seed=seed,
         )
-        pages = await list_pages(pictures, question)
-        search = Search(episode, pictures, pages, models, self.settings, self._prompts, on_event)
-        outcome = outage or await self._search(search, history)
-        episode.seconds, episode.cost = search.budget.seconds, _cost(episode, models)
-        search.emit(outcome)
-        return episode
+        shared = self.models, self.settings, self._prompts
+        return Search(episode, pictures, pages or {}, *shared, on_event, self.fields, **money)
 
     async def _search(self, search: Search, history: Sequence[Message]) -> Outcome:
+        if self.strategy == "find":
+            return await run_finding(search)
         tools: list[Tool] = []
         if self.strategy in ("grid", "guided"):
             tools.append(grid_tool(search))
@@ -121,7 +164,7 @@ class Agent:
             tools += [zoom_tool(search), *self._tools]
         controller: Controller
         if self.strategy == "guided":
-            controller = GuidedController(search)
+            controller = GuidedController(search, history)
         else:
             controller = ModelController(search, tools, history)
         for message in opening(search, history):
@@ -134,17 +177,3 @@ def _check(question: str, options: Sequence[str]) -> None:
         raise InputError("The question is empty.")
     if isinstance(options, str) or len(options) == 1 or len(options) > MOST_OPTIONS:
         raise InputError(f"Give a list of 2 to {MOST_OPTIONS} choices, or none.")
-
-
-def _cost(episode: Episode, models: dict[Role, Model]) -> float | None:
-    """Unknown unless every model that was used has both prices or runs in this process."""
-    cost, priced = 0.0, False
-    for role, model in models.items():
-        usage, prices = episode.usage[role], model.settings
-        if prices.input_price is not None and prices.output_price is not None:
-            cost += usage.input_tokens * prices.input_price / 1e6
-            cost += usage.output_tokens * prices.output_price / 1e6
-            priced = True
-        elif usage.calls and not model.in_process:
-            return None
-    return cost if priced else None

@@ -1,6 +1,7 @@
 """What one question may still spend."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from vps.models import Family, Message
 from vps.search.episode import Episode, Stop
 from vps.settings import Limits
 
-TURNS = {"grid": 15, "zoom": 20, "direct": 1, "guided": 30}
+TURNS = {"grid": 15, "zoom": 20, "direct": 1, "guided": 30, "find": 1}
 TEXT_TOKENS_PER_TILE = 500
 SECONDS_PER_TILE = 10
 SEARCHING_SHARE = 0.85  # the rest of the time is kept for the answer
@@ -85,6 +86,11 @@ class Budget:
             yield
         finally:
             self._promised_tokens -= tokens
+
+    def lift(self) -> None:
+        """For finding, which must read everything. Only a run's own caps stop it."""
+        unlimited = {"reader_calls": sys.maxsize, "tokens": sys.maxsize}
+        self.limits = self.limits.model_copy(update=unlimited)
 
     def widen(self, calls: int, tokens: int) -> None:
         """Make room for reading that the user asked for, under the caps that they did not set."""

@@ -1,9 +1,9 @@
 """The Episode: the one record of a search, built from the events that the loop emits."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from vps.geometry import Box
 from vps.images import Region, Source, View
@@ -20,6 +20,7 @@ Stop = Literal[
     "time_limit",
     "context_limit",
     "looping",
+    "budget",  # the run's, not this question's
     "model_failure",
     "outage",
     "cancelled",
@@ -82,6 +83,9 @@ class Evidence(BaseModel):
     page: int
     box: Box
     note: str
+    # Only of an object that `find` found:
+    confidence: float | None = Field(default=None, exclude_if=lambda value: value is None)
+    fields: dict[str, Any] = Field(default={}, exclude_if=lambda value: not value)
 
 
 class Outcome(BaseModel):
@@ -91,6 +95,8 @@ class Outcome(BaseModel):
     answer: str | None = None
     choice: str | None = None  # a letter; None where the reply names no single option
     evidence: list[Evidence] = []  # best first; empty when nothing was found
+    unread: list[Evidence] = []  # what `find` could not judge; the note says why
+    fields: dict[str, Any] | None = None  # the answer as the user's schema has it
 
     @property
     def status(self) -> Status:

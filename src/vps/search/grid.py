@@ -2,13 +2,12 @@
 
 import asyncio
 import logging
-import math
 from collections.abc import Sequence
 
 from pydantic import Field
 
 from vps.errors import InputError, ModelFailure, Outage
-from vps.geometry import grid, grid_shape
+from vps.geometry import covering, grid, grid_shape
 from vps.images import Region
 from vps.models import ToolCall
 from vps.search.budget import OverBudget, reading_tokens
@@ -22,7 +21,6 @@ from vps.search.tools import Arguments, BadCall, Numbers, Tool, locate
 log = logging.getLogger(__name__)
 
 TILES_ACROSS_PAGES = 72  # for one call that names no page
-LEAST_SWEEP_OVERLAP = 48  # pixels
 
 
 class GridSearch(Arguments):
@@ -71,22 +69,21 @@ async def grid_search(search: Search, arguments: GridSearch, step: Step) -> None
 
 
 def grid_tiles(search: Search, region: Region, n: int) -> list[Tile]:
-    shape = grid_shape(region.box.size, n) if search.settings.strips else (n, n)
-    return _cut(search, region, *shape, search.settings.overlap)
+    # A main model counts on n by n where it can. The guided procedure does not.
+    size = region.box.size
+    shape = grid_shape(size, n, 1) if search.episode.strategy == "guided" else grid_shape(size, n)
+    return _cut(
+        search, region, *(shape if search.settings.strips else (n, n)), search.settings.overlap
+    )
 
 
 async def sweep(search: Search, query: str | None = None) -> Step:
     """Read every part of every page at full resolution, as `thorough` asks."""
     family = search.models["reader"].family
-    side = min(math.isqrt(search.tile_pixels), family.longest_side)
-    overlap = min(0.5, max(search.settings.overlap, LEAST_SWEEP_OVERLAP / side))
     tiles = []
     for page in search.pages.values():
-        columns, rows = (
-            max(1, math.ceil((length / side - overlap) / (1 - overlap)))
-            for length in page.whole.box.size
-        )
-        tiles += _cut(search, page.whole, rows, columns, overlap)
+        shape = covering(page.whole.box.size, search.tile_side, search.settings.overlap)
+        tiles += _cut(search, page.whole, *shape)
     log.info("A thorough search takes %s reader calls.", f"{len(tiles):,}")
     search.budget.widen(len(tiles), reading_tokens([tile.view for tile in tiles], family))
     call = ToolCall(id=f"sweep{len(search.episode.steps)}", name="grid_search", arguments="{}")

@@ -8,6 +8,7 @@ from vps.models import Message, Reply, ToolCall
 from vps.search.conclusion import read_answer
 from vps.search.controller import Controller
 from vps.search.episode import Outcome, Step, Stop
+from vps.search.spending import CapReached
 from vps.search.state import Search, together
 from vps.search.tools import Tool, use_tool
 
@@ -25,7 +26,12 @@ _UNFINISHED: dict[Stop, str] = {
 async def run_search(search: Search, controller: Controller, tools: Sequence[Tool]) -> Outcome:
     try:
         async with search.budget.deadline:
-            return await _take_turns(search, controller, tools)
+            outcome = await _take_turns(search, controller, tools)
+            if search.fields and outcome.status == "answered":
+                outcome.fields = await search.fields.write(search, outcome)
+            return outcome
+    except CapReached as error:
+        return Outcome(stop="budget", reason=str(error))
     except TimeoutError:
         return Outcome(stop="time_limit", reason=_UNFINISHED["time_limit"])
     except (ContextOverflow, TooManyImages) as error:

@@ -3,12 +3,13 @@
 import asyncio
 import math
 import time
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 from vps.errors import ModelFailure, Outage
-from vps.geometry import Coordinates, Frame
+from vps.geometry import Coordinates, Frame, Size
 from vps.images import Picture, Region, View
 from vps.models import Message, Model, Reply, Request
 from vps.search.budget import Budget
@@ -16,7 +17,11 @@ from vps.search.context import LEAST_PIXELS
 from vps.search.episode import Episode, Event, ModelCall, Record, Role
 from vps.search.pages import Page
 from vps.search.prompting import Prompts
-from vps.settings import Settings
+from vps.search.spending import Spending
+from vps.settings import Caps, Settings
+
+if TYPE_CHECKING:
+    from vps.search.fields import Fields
 
 T = TypeVar("T")
 PAGES_SHOWN = 4
@@ -32,10 +37,20 @@ class Search:
         settings: Settings,
         prompts: Prompts,
         on_event: Callable[[Event], None] | None,
+        fields: "Fields | None" = None,
+        spending: Spending | None = None,
+        earlier: Iterable[ModelCall] = (),
     ) -> None:
+        """`earlier` are the calls of an interrupted attempt, which need not be paid for twice."""
         self.episode, self.pages, self.models, self.settings = episode, pages, models, settings
         self.pictures = {picture.source.id: picture for picture in pictures}
         self.budget = Budget(settings.limits, episode, models["main"].family)
+        self.fields = fields
+        self.spending = spending or Spending(Caps(), models.values())
+        self._earlier: defaultdict[str, list[ModelCall]] = defaultdict(list)
+        for call in earlier:
+            if call.reply and not call.error:
+                self._earlier[_asked(call)].append(call)
         self.turn = 0
         self.overview_pixels = self._overview_pixels()
         self.readings: dict[tuple[View, str | None], asyncio.Task[Record]] = {}  # by tile and query
@@ -50,6 +65,7 @@ class Search:
     def prompt(self, name: str, /, **values: Any) -> str:
         known = self.episode.model_dump(include={"question", "options", "strategy"})
         known |= {"settings": self.settings, "several": len(self.pages) > 1}
+        known["fields"] = list(self.fields.properties) if self.fields else []
         return self._prompts.render(name, **known | values)
 
     async def call(
@@ -62,30 +78,33 @@ class Search:
         """Have a model generate, or score `continuations`, and record the call."""
         fields.setdefault("seed", self.episode.seed)
         request = Request(messages, self.pictures, owner=self._owner, **fields)
-        model, started = self.models[role], time.monotonic()
-        reply, problem = None, None
+        call = ModelCall(
+            role=role, messages=list(messages), continuations=list(continuations), seconds=0
+        )
+        if self._earlier and (same := self._earlier.get(_asked(call))):
+            call = same.pop(0)
+            self.emit(call)
+        else:
+            async with self.spending.request():
+                await self._send(call, request)
+        assert call.reply
+        return call.reply
+
+    async def _send(self, call: ModelCall, request: Request) -> None:
+        model, started = self.models[call.role], time.monotonic()
         try:
-            if continuations:
-                reply = await model.score(request, continuations)
+            if call.continuations:
+                call.reply = await model.score(request, call.continuations)
             else:
-                reply = await model.generate(request)
-            return reply
+                call.reply = await model.generate(request)
         except (ModelFailure, Outage) as error:
-            problem = error
+            call.error, call.outage = str(error), isinstance(error, Outage)
             raise
         finally:
-            if reply or problem:
-                self.emit(
-                    ModelCall(
-                        role=role,
-                        messages=list(messages),
-                        continuations=list(continuations),
-                        reply=reply,
-                        error=str(problem) if problem else None,
-                        outage=isinstance(problem, Outage),
-                        seconds=time.monotonic() - started,
-                    )
-                )
+            if call.reply or call.error is not None:
+                call.seconds = time.monotonic() - started
+                self.spending.charge_calls(self.models, [call])
+                self.emit(call)
 
     def page_of(self, region: Region) -> Page:
         return self.pages[self._numbers[region.source, region.page]]
@@ -105,11 +124,22 @@ class Search:
 
     def detail(self, role: Role, region: Region, pixels: int) -> View:
         """A tile or a crop within `pixels`. A small one is enlarged, which models read better."""
+        vector = self.pictures[region.source].vector
+        return View(region=region, size=self.shown(role, region.box.size, pixels, vector))
+
+    def shown(self, role: Role, size: Size, pixels: int, vector: bool) -> Size:
         family = self.models[role].family
         enlarge_to = min(pixels, family.tile_pixels) // 2 if self.settings.margins else 0
-        if self.pictures[region.source].vector:
-            enlarge_to = pixels  # here enlarging shows more
-        return View(region=region, size=family.fit(region.box.size, pixels, enlarge_to))
+        return family.fit(size, pixels, pixels if vector else enlarge_to)  # vectors show more
+
+    @property
+    def tile_side(self) -> int:
+        """Of a square tile that a reader sees at full resolution."""
+        return min(math.isqrt(self.tile_pixels), self.models["reader"].family.longest_side)
+
+    @property
+    def crop_pixels(self) -> int:
+        return min(self.models["main"].family.tile_pixels, self.overview_pixels)
 
     @property
     def tile_pixels(self) -> int:
@@ -127,6 +157,10 @@ class Search:
         tokens = min(model.context or math.inf, self.settings.limits.tokens / 2)
         room = max(LEAST_PIXELS, int(tokens * share) * model.family.pixels_per_token)
         return min(model.settings.pixels or default, room, model.family.largest_pixels)
+
+
+def _asked(call: ModelCall) -> str:
+    return call.model_dump_json(include={"role", "messages", "continuations"})
 
 
 async def together(jobs: Iterable[Awaitable[T]]) -> list[T]:

@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, get_type_hints
 
@@ -54,7 +55,7 @@ class Tool:
     @property
     def spec(self) -> ToolSpec:
         schema = self.arguments.model_json_schema()
-        parameters = _plain(schema, schema.get("$defs", {}))
+        parameters = plain_schema(schema, schema.get("$defs", {}))
         description = " ".join(parameters.pop("description", self.name).split())
         for name in self.without:
             del parameters["properties"][name]
@@ -73,23 +74,25 @@ class Tool:
         return arguments
 
 
-def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
+def plain_schema(
+    schema: dict[str, Any], definitions: dict[str, Any], nullable: bool = False
+) -> dict[str, Any]:
     """Without the references, constants and nullable unions that some providers refuse."""
-    schema = dict(schema)
+    schema, inner = dict(schema), partial(plain_schema, definitions=definitions, nullable=nullable)
     if reference := schema.pop("$ref", None):
         name = reference.rpartition("/")[2]
         others = {key: value for key, value in definitions.items() if key != name}
-        return _plain(definitions.get(name, {"type": "object"}) | schema, others)
-    if choices := [c for c in schema.pop("anyOf", ()) if c.get("type") != "null"]:
+        return inner(definitions.get(name, {"type": "object"}) | schema, definitions=others)
+    if choices := [c for c in schema.pop("anyOf", ()) if nullable or c.get("type") != "null"]:
         if len(choices) == 1:
-            return _plain(choices[0] | schema, definitions)
-        schema["anyOf"] = [_plain(choice, definitions) for choice in choices]
+            return inner(choices[0] | schema)
+        schema["anyOf"] = [inner(choice) for choice in choices]
     if "const" in schema:
         schema["enum"] = [schema.pop("const")]
     if "items" in schema:
-        schema["items"] = _plain(schema["items"], definitions)
+        schema["items"] = inner(schema["items"])
     if "properties" in schema:
-        schema["properties"] = {k: _plain(v, definitions) for k, v in schema["properties"].items()}
+        schema["properties"] = {k: inner(v) for k, v in schema["properties"].items()}
     dropped = ("title", "$defs", "additionalProperties")
     return {key: value for key, value in schema.items() if key not in dropped and value is not None}
 
