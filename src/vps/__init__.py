@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vps.api import Agent, Result, ask
+    from vps.api import Agent, Result, ask, find
     from vps.errors import InputError, VpsError
     from vps.geometry import Box
     from vps.models import FunctionModel, Message
@@ -21,6 +21,7 @@ __all__ = [
     "Search",
     "VpsError",
     "ask",
+    "find",
 ]
 
 
@@ -29,7 +30,7 @@ _HOMES = {
     "geometry": ["Box"],
     "models": ["FunctionModel", "Message"],
     "search": ["Episode", "Search"],
-    "api": ["Agent", "Result", "ask"],
+    "api": ["Agent", "Result", "ask", "find"],
 }
 
 

@@ -1,7 +1,8 @@
-"""What `import vps` offers: `ask`, `Agent` and `Result`."""
+"""What `import vps` offers: `ask`, `find`, `Agent` and `Result`."""
 
 import io
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -21,8 +22,13 @@ from vps.viewer.trace import save_trace
 if TYPE_CHECKING:
     from PIL import Image
 
+    from vps.evaluation import Progress
+    from vps.evaluation.estimating import Estimate
+    from vps.finding import Findings
+
 T = TypeVar("T")
 Images = ImageInput | Picture | Sequence[ImageInput | Picture]
+Paths = str | Path | Iterable[str | Path]
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,6 +64,11 @@ class Result:
         return bool(self.evidence)
 
     @property
+    def fields(self) -> dict[str, Any] | None:
+        """The answer in the shape of the `schema`, where one was given."""
+        return self.episode.outcome.fields
+
+    @property
     def usage(self) -> dict[Role, Usage]:
         return self.episode.usage
 
@@ -74,6 +85,7 @@ class Result:
         size = source.pages[best.page if self.evidence else min(source.pages)]
         lone = {"source"} if len(episode.sources) == 1 else None
         where_known = {
+            "fields": self.fields,
             "reason": self.reason,
             "cost": episode.cost,
             "unread_tiles": episode.unread_tiles or None,
@@ -121,6 +133,8 @@ class Result:
         if self.status != "answered":
             return f"No answer. {self.reason}"
         lines = [f"{self.choice}. {self.answer}" if self.choice else str(self.answer)]
+        if self.fields is not None:
+            lines = [json.dumps(self.fields, ensure_ascii=False)]
         names = {source.id: source.name for source in self.episode.sources}
         paged = any(list(source.pages) != [1] for source in self.episode.sources)
         for item in self.evidence:
@@ -164,8 +178,9 @@ class Agent(search.Agent):
         roles = {"model": model, "reader": reader}
         settings |= {role: named for role, named in roles.items() if not isinstance(named, Model)}
         files = [tool for tool in tools if isinstance(tool, str)] or None
+        self._given = load_settings(config, assignments, tools=files, **settings)
         super().__init__(
-            load_settings(config, assignments, tools=files, **settings),
+            self._given,
             main=model if isinstance(model, Model) else None,
             reader=reader if isinstance(reader, Model) else None,
             tools=[tool for tool in tools if callable(tool)],
@@ -188,6 +203,38 @@ class Agent(search.Agent):
             )
         return Result(episode, image, self.settings)
 
+    async def find(
+        self,
+        paths: Paths,
+        what: str,
+        *,
+        size: int | None = None,
+        out: str | Path | None = None,
+        allowed: Callable[[Path], bool] = lambda _: True,
+        on_progress: Callable[["Progress"], None] = lambda _: None,
+    ) -> "Findings":
+        """Every instance of `what` in pictures, documents and folders. `out` makes it resumable.
+
+        A file or folder whose real path is not `allowed` is listed as unread, and never opened.
+        """
+        from vps.finding import find_all
+
+        return await find_all(self._finder(size), _listed(paths), what, out, allowed, on_progress)
+
+    async def estimate(
+        self, paths: Paths, what: str, *, size: int | None = None, out: str | Path | None = None
+    ) -> "Estimate":
+        """What `find` would take, with no model call."""
+        from vps.finding import estimate_finding
+
+        return await estimate_finding(self._finder(size), _listed(paths), what, out)
+
+    def _finder(self, size: int | None) -> search.Agent:
+        own: dict[str, Any] = {"strategy": "find", "tools": [], "thorough": False}
+        if size is not None:
+            own["find"] = load_settings(find=dict(self._given.find, size=size)).find
+        return search.Agent(self._given.model_copy(update=own), main=self.main, reader=self.reader)
+
 
 def ask(
     image: Images,
@@ -199,6 +246,25 @@ def ask(
 ) -> Result:
     """Answer one question about an image. The keywords are those of Agent."""
     return wait(Agent(**settings).ask(image, question, choices, seed=seed))
+
+
+def find(
+    paths: Paths,
+    what: str,
+    *,
+    size: int | None = None,
+    out: str | Path | None = None,
+    **settings: Any,
+) -> "Findings":
+    """Every instance of `what` in pictures, documents and folders. Other keywords are Agent's."""
+    return wait(Agent(**settings).find(paths, what, size=size, out=out))
+
+
+def _listed(paths: Any) -> list[str | Path]:
+    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    if not all(isinstance(path, str | Path) for path in listed):
+        raise InputError("Give find paths; for a picture in memory, ask with strategy='find'.")
+    return listed
 
 
 @asynccontextmanager

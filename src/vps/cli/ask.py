@@ -21,7 +21,8 @@ def ask(
     ],
     question: Annotated[str, typer.Argument(help="What you want to know.")],
     choice: Annotated[list[str] | None, typer.Option(help="A possible answer; repeatable.")] = None,
-    pages: Annotated[str | None, typer.Option(help="Which pages, such as 3-7 or 1,4,9-.")] = None,
+    pages: options.PagesFlag = None,
+    schema: options.SchemaFlag = None,
     thorough: Annotated[
         bool, typer.Option("--thorough", help="Read every part at full resolution.")
     ] = False,
@@ -55,6 +56,7 @@ def ask(
         preset=preset,
         concurrency=concurrency,
         pages=pages,
+        schema=schema,
         thorough=thorough or None,
     )
     given = sys.stdin.buffer.read() if image == "-" else image

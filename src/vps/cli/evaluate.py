@@ -1,7 +1,7 @@
 """vps eval, batch, matrix, score and merge"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -26,6 +26,10 @@ def evaluate(
     shard: running.ShardFlag = None,
     circular: running.CircularFlag = False,
     exclude: running.ExcludeFlag = None,
+    schema: shared.SchemaFlag = None,
+    dry_run: shared.DryRunFlag = False,
+    max_cost: shared.MaxCostFlag = None,
+    max_tokens: shared.MaxTokensFlag = None,
     model: shared.ModelFlag = None,
     reader: shared.ReaderFlag = None,
     strategy: shared.StrategyFlag = None,
@@ -38,27 +42,30 @@ def evaluate(
     """Answer tasks that have gold answers, and score them."""
     from vps import evaluation
 
+    options: dict[str, Any] = {
+        "replicates": replicates,
+        "limit": limit,
+        "judge": judge,
+        "seed": seed,
+        "shuffle_seed": shuffle_seed,
+        "shard": running.shard_of(shard),
+        "circular": circular,
+        "exclude": running.excluded(exclude),
+        "model": model,
+        "reader": reader,
+        "strategy": strategy,
+        "preset": preset,
+        "concurrency": concurrency,
+        "config": config,
+        "assignments": assignments or [],
+        "schema": schema,
+        "budget": {"cost": max_cost, "tokens": max_tokens},
+    }
+    if dry_run:
+        running.show_estimate(evaluation.estimate_run(tasks, out, **options), json)
+        return
     with running.progress_bar() as on_progress:
-        summary = evaluation.evaluate(
-            tasks,
-            out,
-            on_progress=on_progress,
-            replicates=replicates,
-            limit=limit,
-            judge=judge,
-            seed=seed,
-            shuffle_seed=shuffle_seed,
-            shard=running.shard_of(shard),
-            circular=circular,
-            exclude=running.excluded(exclude),
-            model=model,
-            reader=reader,
-            strategy=strategy,
-            preset=preset,
-            concurrency=concurrency,
-            config=config,
-            assignments=assignments or [],
-        )
+        summary = evaluation.evaluate(tasks, out, on_progress=on_progress, **options)
     running.conclude(summary, out, json)
 
 
@@ -73,6 +80,10 @@ def batch(
     limit: running.LimitFlag = None,
     seed: running.SeedFlag = None,
     shard: running.ShardFlag = None,
+    schema: shared.SchemaFlag = None,
+    dry_run: shared.DryRunFlag = False,
+    max_cost: shared.MaxCostFlag = None,
+    max_tokens: shared.MaxTokensFlag = None,
     model: shared.ModelFlag = None,
     reader: shared.ReaderFlag = None,
     strategy: shared.StrategyFlag = None,
@@ -85,24 +96,27 @@ def batch(
     """Answer many questions, and write a table of the answers."""
     from vps import evaluation
 
+    options: dict[str, Any] = {
+        "question": question,
+        "replicates": replicates,
+        "limit": limit,
+        "seed": seed,
+        "shard": running.shard_of(shard),
+        "model": model,
+        "reader": reader,
+        "strategy": strategy,
+        "preset": preset,
+        "concurrency": concurrency,
+        "config": config,
+        "assignments": assignments or [],
+        "schema": schema,
+        "budget": {"cost": max_cost, "tokens": max_tokens},
+    }
+    if dry_run:
+        running.show_estimate(evaluation.estimate_run(tasks, out, **options), json)
+        return
     with running.progress_bar() as on_progress:
-        summary = evaluation.batch(
-            tasks,
-            out,
-            on_progress=on_progress,
-            question=question,
-            replicates=replicates,
-            limit=limit,
-            seed=seed,
-            shard=running.shard_of(shard),
-            model=model,
-            reader=reader,
-            strategy=strategy,
-            preset=preset,
-            concurrency=concurrency,
-            config=config,
-            assignments=assignments or [],
-        )
+        summary = evaluation.batch(tasks, out, on_progress=on_progress, **options)
     running.conclude(summary, out, json)
 
 

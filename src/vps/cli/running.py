@@ -1,5 +1,6 @@
 """What the commands that fill a run folder share: flags, the progress bar and the last word."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from vps.errors import InputError
 
 if TYPE_CHECKING:
     from vps.evaluation import Progress, Summary
+    from vps.evaluation.estimating import Estimate
 
 SECONDS_BETWEEN_LINES = 30  # of progress, where there is no terminal to draw a bar on
 
@@ -56,7 +58,7 @@ def shard_of(text: str | None) -> tuple[int, int] | None:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[["Progress"], None]]:
+def progress_bar(saving: bool = True) -> Iterator[Callable[["Progress"], None]]:
     from rich import progress as rich
 
     bar = rich.Progress(
@@ -93,16 +95,24 @@ def progress_bar() -> Iterator[Callable[["Progress"], None]]:
         with bar:
             yield show
     except KeyboardInterrupt:
-        remarks.print("Stopped. What had finished is saved, and the same command goes on from it.")
+        saved = "What had finished is saved, and the same command goes on from it."
+        remarks.print(f"Stopped. {saved if saving else 'With --out, a run can be resumed.'}")
         raise typer.Exit(130) from None
 
 
-def conclude(summary: "Summary", folder: Path, json: bool) -> None:
+def show_estimate(estimate: "Estimate", as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(estimate.to_dict()))
+    else:
+        out.print(plain(str(estimate)))
+
+
+def conclude(summary: "Summary", folder: Path, as_json: bool) -> None:
     """Prints the figures, and exits with 1 or 2 unless the run is complete."""
     from vps.evaluation.presenting import figure_tables, headline, shortfalls
     from vps.evaluation.tables import as_text
 
-    if json:
+    if as_json:
         print(summary.model_dump_json(indent=2, ensure_ascii=True))
     else:
         out.print(plain(as_text([*figure_tables(summary), headline(summary)])))

@@ -3,7 +3,7 @@
 from vps.evaluation.answering import Progress
 from vps.evaluation.comparing import Comparison, compare
 from vps.evaluation.contrasts import Matrix
-from vps.evaluation.evaluating import batch, evaluate
+from vps.evaluation.evaluating import batch, estimate_run, evaluate
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line
 from vps.evaluation.merging import merge
@@ -20,6 +20,7 @@ __all__ = [
     "Summary",
     "batch",
     "compare",
+    "estimate_run",
     "evaluate",
     "matrix",
     "merge",

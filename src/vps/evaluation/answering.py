@@ -1,6 +1,5 @@
 """One job: open its picture, run the agent, and save what came of it."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,11 +10,13 @@ from vps.errors import InputError
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.judging import Judge
 from vps.evaluation.lines import Line, Setback, tokens_of
+from vps.evaluation.pacing import follower, runner_for
 from vps.evaluation.planning import Job
-from vps.evaluation.runner import Load, Runner
+from vps.evaluation.runner import Load
 from vps.images import open_picture
 from vps.search import Agent
-from vps.search.episode import Episode, Event, GridStarted, ModelCall, Step, Tile
+from vps.search.episode import Episode, Event, ModelCall
+from vps.search.spending import Spending
 from vps.tasks import Score
 
 
@@ -48,17 +49,19 @@ class Answering:
         seed: int | None,
         scorer: Callable[[Line], Score | None],
         judge: Judge | None,
+        spending: Spending,
         progress: Progress,
         on_progress: Callable[[Progress], None],
     ) -> None:
         self._agent, self._folder, self._seed = agent, folder, seed
         self._scorer, self._judge = scorer, judge
+        self._spending = spending
         self._progress, self._on_progress = progress, on_progress
         self._last_reply = time.monotonic()
         # What a search counts as until its first tool call. Counted as one request, dozens would
         # start in every lull, and then all ask for grids with their pictures open.
-        self._usual_load = 3.0 if _has_readers(agent) and not agent.main.in_process else 1.0
-        self.runner = Runner(_requests_to_keep(agent))
+        self._usual_load = 3.0 if agent.has_readers and not agent.main.in_process else 1.0
+        self.runner = runner_for(agent)
 
     async def answer(self, job: Job, load: Load) -> bool | None:
         """Whether the servers were up, or None if none was tried."""
@@ -74,6 +77,8 @@ class Answering:
             load.hold(picture)
             self.runner.look_again()
             path = await picture.save(self._folder.images)
+            paid = self._folder.unfinished.of(*job.key)
+            earlier = list(paid)
             try:
                 # Nothing else of the task goes to the agent.
                 episode = await self._agent.run(
@@ -82,13 +87,21 @@ class Answering:
                     options=task.options,
                     seed=seed,
                     on_event=self._watcher(load),
+                    spending=self._spending,
+                    earlier=earlier,
                 )
             except InputError as error:
                 self._set_aside(job, "input", str(error))
                 return False
+        if episode.outcome.stop == "budget":
+            paid.replace({id(call): call for call in earlier + episode.calls}.values())
+            self.runner.stopped = True
+            return None
         self._learn_load(episode)
         load.requests, load.memory = 1, 0
         self.runner.look_again()
+        if earlier:
+            paid.path.unlink()
         if reason := self._outage(episode):
             self._set_aside(job, "outage", reason, episode)
             return False
@@ -146,23 +159,12 @@ class Answering:
         return next((call.error for call in episode.calls if call.outage), None)
 
     def _watcher(self, load: Load) -> Callable[[Event], None]:
-        """Keeps `load` at the number of requests that a search is waiting for."""
-        tiles = 0
+        follow = follower(self._agent, self.runner, load)
 
         def watch(event: Event) -> None:
-            nonlocal tiles
-            match event:
-                case ModelCall() if event.reply:
-                    self._last_reply = time.monotonic()
-                case GridStarted():
-                    tiles += len(event.views)
-                case Tile():
-                    tiles -= 1
-                case Step():
-                    tiles = 0
-            if isinstance(event, GridStarted | Tile | Step) and not self._agent.main.in_process:
-                load.requests = max(1, tiles)
-                self.runner.look_again()
+            follow(event)
+            if isinstance(event, ModelCall) and event.reply:
+                self._last_reply = time.monotonic()
 
         return watch
 
@@ -170,17 +172,3 @@ class Answering:
         if episode.seconds and not self._agent.main.in_process:
             at_once = sum(call.seconds for call in episode.calls) / episode.seconds
             self._usual_load = max(1, (self._usual_load + at_once) / 2)
-
-
-def _has_readers(agent: Agent) -> bool:
-    return agent.strategy in ("grid", "guided")
-
-
-def _requests_to_keep(agent: Agent) -> int:
-    if agent.main.in_process:
-        # These count questions. More would only share the same processor, and inflate latencies.
-        return min(agent.main.concurrency, max(2, agent.main.concurrency // 8))
-    # A queue, so that a freed place is taken at once. Grids come in bursts, and need a longer one.
-    if _has_readers(agent):
-        return 2 * max(agent.main.concurrency, agent.reader.concurrency)
-    return math.ceil(1.25 * agent.main.concurrency)

@@ -12,9 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 # These change how much is run, how fast or at what price, but not what is asked.
 _LIMITS = re.compile(
     r"^(version|versions|tasks|planned|plan\.(limit|replicates|exclude))\b"
-    r"|\b(limits|concurrency|timeout|retries|api_key_env|input_price|output_price)\b"
+    r"|\b(limits|budget|concurrency|timeout|retries|api_key_env|input_price|output_price)\b"
     r"|^agent\.prompts\.judge$"  # it is in `judge` too, where it counts
 )
+_USERS_OWN = re.compile(r"\.(extra|fields)\.")  # names within these mean nothing to us
 _PACKAGES = ("visual-parallel-search", "openai", "pyvips", "torch", "transformers", "openvino")
 
 
@@ -59,14 +60,15 @@ class Config(BaseModel):
     agent: dict[str, Any]
     versions: dict[str, str] = Field(default_factory=_versions)
 
-    def differences(self, other: "Config") -> dict[str, tuple[Any, Any]]:
-        """The settings in which the two differ, limits aside, by their dotted names."""
-        ours, theirs = (dict(_flat(config.model_dump(mode="json"))) for config in (self, other))
-        return {
-            key: (ours.get(key), theirs.get(key))
-            for key in ours | theirs
-            if ours.get(key) != theirs.get(key) and (".extra." in key or not _LIMITS.search(key))
-        }
+
+def differences(first: BaseModel, second: BaseModel) -> dict[str, tuple[Any, Any]]:
+    """The settings in which two configs differ, limits aside, by their dotted names."""
+    ours, theirs = (dict(_flat(config.model_dump(mode="json"))) for config in (first, second))
+    return {
+        key: (ours.get(key), theirs.get(key))
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key) and (_USERS_OWN.search(key) or not _LIMITS.search(key))
+    }
 
 
 def explain(differences: dict[str, tuple[Any, Any]]) -> str:

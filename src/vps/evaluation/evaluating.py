@@ -1,7 +1,8 @@
 """`evaluate` and `batch`: run tasks into a folder, or go on with the run that it holds."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,18 +13,20 @@ from vps.background import wait
 from vps.errors import InputError
 from vps.evaluation import planning
 from vps.evaluation.answering import Answering, Progress
-from vps.evaluation.config import Config, Plan, TaskSource, explain
+from vps.evaluation.config import Config, Plan, TaskSource, differences, explain
+from vps.evaluation.estimating import Estimate, Question, estimate, tell_of_default
 from vps.evaluation.folder import RunFolder, write_json
-from vps.evaluation.judging import by_rules
+from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Line
 from vps.evaluation.reporting import report
 from vps.evaluation.scoring import judge_all, open_judge, write_scores
 from vps.evaluation.storage import locked
 from vps.evaluation.summary import Summary
-from vps.models import Model
+from vps.models import Model, open_model
 from vps.search import Agent
-from vps.settings import load_settings
-from vps.tasks import Score, TaskSet, folder_tasks, load_tasks
+from vps.search.spending import Spending
+from vps.settings import Caps, load_settings
+from vps.tasks import Score, Task, TaskSet, folder_tasks, load_tasks
 
 log = logging.getLogger(__name__)
 
@@ -63,13 +66,54 @@ def batch(
     """Answers without scoring. With `question`, `tasks` is a folder of images."""
     plan, settings = split_options(options)
     agent = _agent(agent, settings)
-    if question is None:
-        loaded = load_tasks(tasks, seed=plan.shuffle_seed)
-    elif question.strip():
-        loaded = folder_tasks(tasks, question)
-    else:
-        raise InputError("The question is empty.")
+    loaded = _load(tasks, question, plan)
     return run(tasks, loaded, out, agent, plan, on_progress, scored=False)
+
+
+def estimate_run(
+    tasks: str | Path, out: str | Path | None = None, *, question: str | None = None, **options: Any
+) -> Estimate:
+    """What `evaluate` or `batch` would take for what `out` lacks, with no model call."""
+    plan, settings = split_options(options)
+    agent = Agent(load_settings(**settings))
+    loaded = _load(tasks, question, plan)
+    done = set() if out is None else planning.survey(loaded, plan, RunFolder(out), False).finished
+    jobs = planning.jobs(loaded, plan, lambda key: key not in done)
+    found = wait(estimate(agent, (Question(t.image, t.question, t.options) for t, _, _ in jobs)))
+    if agent.settings.judge.name and "judge" in options:
+        found.add_judge(open_model(agent.settings, "judge"))
+    return found
+
+
+def _load(tasks: str | Path, question: str | None, plan: Plan) -> TaskSet:
+    if question is None:
+        return load_tasks(tasks, seed=plan.shuffle_seed)
+    if not question.strip():
+        raise InputError("The question is empty.")
+    return folder_tasks(tasks, question)
+
+
+def _counted(tasks: TaskSet) -> TaskSet:
+    """For finding, where a task's answer is the number of its boxes unless it gives another."""
+    if not any(task.boxes for task in tasks):
+        return tasks
+
+    def read() -> Iterator[Task]:
+        return (t.model_copy(update={"answer": t.answer or str(len(t.boxes))}) for t in tasks)
+
+    return replace(tasks, unanswered=0, read=read)
+
+
+def _spending(agent: Agent, judge: Judge | None, folder: RunFolder) -> Spending:
+    """The run's caps, charged with what its earlier sittings spent."""
+    models = [agent.main, *[agent.reader] * agent.has_readers, *([judge.model] if judge else [])]
+    spending = Spending(agent.settings.budget, models)
+    if agent.settings.budget != Caps():
+        spending.charge_calls(agent.models, folder.unfinished)
+        spending.charge_calls(agent.models, (c for x in folder.episodes for c in x.episode.calls))
+        if judge:
+            judge.spend_from(spending)
+    return spending
 
 
 def split_options(options: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
@@ -103,11 +147,14 @@ def run(
     scored: bool = True,
 ) -> Summary:
     folder = RunFolder(out)
+    if scored and agent.settings.strategy == "find":
+        tasks = _counted(tasks)
     with locked(folder.path):
         held = folder.held_config()
         found = planning.survey(tasks, plan, folder, scored)
         chosen = open_judge(judge, agent.settings, folder) if scored else None
         wait(agent.prepare())
+        spending = _spending(agent, chosen, folder)
         name = str(Path(source).resolve() if Path(source).exists() else source)
         config = Config(
             tasks=TaskSource(name=name, format=tasks.format, count=len(tasks), digest=found.digest),
@@ -149,10 +196,16 @@ def run(
             found.tokens,
         )
         on_progress = on_progress or (lambda _: None)
-        answering = Answering(agent, folder, plan.seed, scorer, chosen, progress, on_progress)
+        answering = Answering(
+            agent, folder, plan.seed, scorer, chosen, spending, progress, on_progress
+        )
         if found.pending:
+            tell_of_default(agent)
             on_progress(progress)
             wait(answering.runner.run(jobs, answering.answer))
+            folder.unfinished.tidy()
+            if answering.runner.stopped and spending.reached:
+                log.warning("%s", spending.reached)
         if chosen:
             if not wait(judge_all(chosen, folder, on_progress)):
                 log.warning("The judge could not score every answer. %s", chosen.trouble)
@@ -163,10 +216,10 @@ def run(
 def _check_same_run(
     folder: RunFolder, held: Config, config: Config, found: planning.Survey
 ) -> None:
-    if differences := held.differences(config):
-        only_scoring = all(key.startswith(("scorer", "judge")) for key in differences)
+    if changed := differences(held, config):
+        only_scoring = all(key.startswith(("scorer", "judge")) for key in changed)
         fix = "vps score changes a run's scorer" if only_scoring else "use another folder"
-        raise InputError(f"{folder.path} holds another run: {explain(differences)}; {fix}.")
+        raise InputError(f"{folder.path} holds another run: {explain(changed)}; {fix}.")
     if found.stale and (not found.finished or held.tasks.name != config.tasks.name):
         raise InputError(
             f"{folder.path} holds a run of other tasks: {min(found.stale)!r}, from "

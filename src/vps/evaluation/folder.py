@@ -8,6 +8,7 @@ from vps.errors import InputError
 from vps.evaluation.config import Config
 from vps.evaluation.lines import Line, Setback, Verdict
 from vps.evaluation.storage import Journal, replacing, writing
+from vps.evaluation.unfinished import Unfinished
 
 
 class RunFolder:
@@ -19,6 +20,7 @@ class RunFolder:
         self.setbacks = Journal(self.path / "setbacks.jsonl", Setback)
         self.superseded = Journal(self.path / "superseded.jsonl", Line)
         self.verdicts = Journal(self.path / "verdicts.jsonl", Verdict)
+        self.unfinished = Unfinished(self.path)
         self.summary = self.path / "summary.json"
         self.table = self.path / "results.csv"
         self.report = self.path / "report.html"

@@ -7,9 +7,10 @@ from typing import Any
 from vps.errors import InputError, ModelFailure, Outage
 from vps.evaluation.lines import Line, Verdict, digest
 from vps.evaluation.storage import Journal
-from vps.models import Message, Model, Request
+from vps.models import Message, Model, Request, Usage
 from vps.search.answers import letter
-from vps.settings import Settings
+from vps.search.spending import CapReached, Spending
+from vps.settings import Caps, Settings
 from vps.tasks import Score, score_by_rules
 
 INSTRUCTIONS = """\
@@ -39,12 +40,19 @@ class Judge:
         self.model, self._journal = model, verdicts
         self._verdicts = {verdict.case: verdict.correct for verdict in verdicts}
         self._instructions = INSTRUCTIONS
+        self._spending = Spending(Caps(), [model])
         self.trouble: str | None = None  # why the latest line was left unjudged
         if path := settings.prompts.get("judge"):
             try:
                 self._instructions = path.read_text(encoding="utf-8-sig")
             except (OSError, UnicodeError):
                 raise InputError(f"Cannot read the judge's prompt {path} as UTF-8 text.") from None
+
+    def spend_from(self, spending: Spending) -> None:
+        """Come under a run's caps, with what the earlier verdicts took."""
+        self._spending = spending
+        for verdict in self._journal:
+            spending.charge(self.model, verdict.usage)
 
     def describe(self) -> dict[str, Any]:
         return self.model.settings.model_dump(mode="json") | {
@@ -66,25 +74,30 @@ class Judge:
             if score := self.known(line):
                 return score
             try:
-                correct, said = await self._ask(line, temperature)
-            except (Outage, ModelFailure) as error:
+                async with self._spending.request():
+                    correct, said, usage = await self._ask(line, temperature)
+                    self._spending.charge(self.model, usage)
+            except (Outage, ModelFailure, CapReached) as error:
                 self.trouble = str(error)
                 return None
             if correct is None:
                 self.trouble = f"The judge said neither yes nor no, but {said[:80]!r}."
             else:
-                self._journal.append(Verdict(case=self._case(line), correct=correct, said=said))
+                verdict = Verdict(case=self._case(line), correct=correct, said=said, usage=usage)
+                self._journal.append(verdict)
                 self._verdicts[self._case(line)] = correct
         return self.known(line)
 
-    async def _ask(self, line: Line, temperature: float) -> tuple[bool | None, str]:
+    async def _ask(self, line: Line, temperature: float) -> tuple[bool | None, str, Usage]:
         messages = [Message(role="user", parts=(f"{self._instructions}\n\n{_material(line)}",))]
         request = Request(messages, max_tokens=2048, temperature=temperature, owner="judge")
         if self.model.can_score and not self.model.family.writes_json:  # it follows no form
-            yes, no = (await self.model.score(request, ["Yes", "No"])).scores
-            return yes > no, f"log-odds of yes: {yes - no:.2f}"
+            reply = await self.model.score(request, ["Yes", "No"])
+            yes, no = reply.scores
+            return yes > no, f"log-odds of yes: {yes - no:.2f}", reply.usage
         reply = await self.model.generate(request)
-        return None if reply.truncated else read_verdict(reply.message.text), reply.message.text
+        said = reply.message.text
+        return None if reply.truncated else read_verdict(said), said, reply.usage
 
     def _case(self, line: Line) -> str:
         settings = self.model.settings.model_dump(include={"temperature", "thinking", "extra"})

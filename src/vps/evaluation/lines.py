@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, computed_field
 
+from vps.models import Usage
 from vps.search.episode import Episode, Status
 from vps.tasks.task import Score, Task
 
@@ -71,3 +72,4 @@ class Verdict(BaseModel):
     case: str  # a digest of the judge and of all that it was shown
     correct: bool
     said: str
+    usage: Usage = Usage()

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from vps.errors import InputError
-from vps.evaluation.config import Config, explain
+from vps.evaluation.config import Config, differences, explain
 from vps.evaluation.folder import RunFolder, write_json
 from vps.evaluation.lines import Line
 from vps.evaluation.reporting import report
@@ -46,9 +46,9 @@ def _check(folders: Sequence[RunFolder], configs: Sequence[Config]) -> None:
         if not config.plan.shard or not first.plan.shard:
             raise InputError(f"{folder.path} is no shard: it was run without --shard.")
         number, count = config.plan.shard
-        differences = {
+        changed = {
             key: values
-            for key, values in first.differences(config).items()
+            for key, values in differences(first, config).items()
             # Each machine has its own address and device for the same model.
             if not re.search(r"^plan\.shard$|\.device$", key)
             and len({re.sub(r"(?<=.)@https?://.*", "", str(value)) for value in values}) > 1
@@ -59,11 +59,11 @@ def _check(folders: Sequence[RunFolder], configs: Sequence[Config]) -> None:
             "the digest of the tasks": (first.tasks.digest, config.tasks.digest),
         }.items():
             if values[0] != values[1]:
-                differences[key] = values
-        if differences:
+                changed[key] = values
+        if changed:
             raise InputError(
                 f"{folders[0].path} (there) and {folder.path} (here) are not shards of one run: "
-                f"{explain(differences)}."
+                f"{explain(changed)}."
             )
         if number in numbers:
             raise InputError(f"{numbers[number]} and {folder.path} are both shard {number}.")

@@ -85,7 +85,8 @@ def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Surve
             found.finished.update((task.id, replicate) for replicate in done)
         if scored and task.answer is None and (within or done):
             raise InputError(
-                f"The task {task.id!r} has no answer; add it, or use vps batch, which needs none."
+                f"The task {task.id!r} has no answer; add it, score its boxes with --strategy "
+                "find, or use vps batch, which needs none."
             )
         if within and _in_shard(position, plan):
             found.pending += len(set(range(1, plan.replicates + 1)) - done)

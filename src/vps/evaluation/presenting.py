@@ -37,7 +37,17 @@ def shortfalls(summary: Summary) -> list[str]:
 def figure_tables(summary: Summary) -> list[Table]:
     if not summary.total:
         return []
-    makers = (_accuracy, _consistency, _endings, _tool_calls, _tools, _hits, _usage, _time)
+    makers = (
+        _accuracy,
+        _finding,
+        _consistency,
+        _endings,
+        _tool_calls,
+        _tools,
+        _hits,
+        _usage,
+        _time,
+    )
     return [table for make in makers if (table := make(summary)).rows]
 
 
@@ -54,6 +64,19 @@ def _accuracy(summary: Summary) -> Table:
         if part
     ]
     return Table(["Accuracy", "Right", "%", "95% interval"], rows)
+
+
+def _finding(summary: Summary) -> Table:
+    rows = []
+    if found := summary.finding:
+        rows = [
+            [f"precision, of {found.found:,} found", number(found.precision, unit="%")],
+            [f"recall, of {found.gold:,} gold boxes", number(found.recall, unit="%")],
+            ["F1", number(found.f1, unit="%")],
+            ["F1 at IoU 0.5", number(found.f1_iou50, unit="%")],
+            ["mean count error", number(found.count_error, ".2f")],
+        ]
+    return Table(["Finding", "Value"], rows)
 
 
 def _consistency(summary: Summary) -> Table:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from vps.evaluation import accuracy
 from vps.evaluation.accuracy import Accuracy, Circular, Replicates
+from vps.evaluation.detection import Detection, Detections
 from vps.evaluation.lines import Line, Setback
 from vps.evaluation.localisation import Hits, Localisation
 from vps.evaluation.rows import Row, replicate_deviation
@@ -69,6 +70,7 @@ class Summary(BaseModel):
     tool_calls: dict[Literal["all", "completed", "failed"], ToolCalls]
     tools: dict[str, ToolUse]
     localisation: Localisation | None
+    finding: Detection | None
     usage: dict[str, Usage]
     cost: float | None
     latency: Spread  # seconds for each episode
@@ -86,6 +88,7 @@ class Tally:
         self._tools: defaultdict[str, ToolUse] = defaultdict(ToolUse)
         self._usage: defaultdict[str, Usage] = defaultdict(Usage)
         self._hits = Hits()
+        self._detections = Detections()
         self._unreadable = self._unread_tiles = 0
         self._cost: float | None = None
 
@@ -94,6 +97,7 @@ class Tally:
         self.rows.append(Row.of(line))
         self._spans.append((line.ended - episode.seconds, line.ended))
         self._hits.add(line)
+        self._detections.add(line)
         if line.status != "answered":
             self._stops[episode.outcome.stop] += 1
         self._unreadable += bool(line.score and line.score.unreadable)
@@ -150,6 +154,7 @@ class Tally:
             },
             tools=dict(sorted(self._tools.items())),
             localisation=self._hits.figures(),
+            finding=self._detections.figures(),
             usage=self._usage,
             cost=self._cost,
             latency=Spread.of([end - start for start, end in self._spans]),

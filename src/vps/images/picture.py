@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import uuid
 from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
@@ -147,6 +148,16 @@ async def open_picture(
     `transport` carries a download, for a caller that restricts where URLs may lead.
     """
     return await shared(_open(image, pages, dpi, transport))
+
+
+async def page_sizes(
+    image: ImageInput, *, pages: str | None = None, dpi: int = 300
+) -> tuple[dict[int, Size], bool]:
+    """The chosen pages' sizes, from headers alone, and whether they are drawn from vectors."""
+    with closing(await shared(fetch(image, None))) as original:
+        opening = _read(decoders, original, partial(Picture, original, pages, dpi))
+        with await shared(opening) as picture:
+            return picture._sizes, picture.vector
 
 
 async def _open(

@@ -26,7 +26,7 @@ Rows = Iterator[tuple[Row, Task]]
 VSTAR_FOLDERS = ("direct_attributes", "relative_position")
 _ANY_TASK: list[Column] = [
     ("image", "images", "image_1"),
-    ("question", "text", "query", "prompt", "problem"),
+    ("question", "text", "query", "prompt", "problem", "what"),
 ]
 
 
@@ -45,14 +45,15 @@ def layout_of(path: Path) -> Layout:
 
 
 def _own(path: Path) -> Rows:
-    used = {"id", "image", "question", "answer", "boxes", "group", "rotation_of", "category"}
-    for number, row in enumerate(read_rows(path, ["image", "question"]), 1):
+    used = {"id", "image", "answer", "boxes", "group", "rotation_of", "category"}
+    for number, row in enumerate(read_rows(path, ["image", ("question", "what")]), 1):
         options, columns = read_options(row)
         answer = row.text("answer")
         if options and answer is not None:
             answer = gold_letters(row, answer, options, by_letter=False)
         fields = image_fields(row, row.values["image"], path.parent)
-        question = row.text("question") or ""
+        asked = "question" if "question" in row.values else "what"
+        question = row.text(asked) or ""
         if not options and answer and len(answer) == 1 and answer.isupper():
             question, options = split_options(question)
             answer = gold_letters(row, answer, options, by_letter=True) if options else answer
@@ -66,7 +67,7 @@ def _own(path: Path) -> Rows:
             "rotation_of": row.text("rotation_of"),
             "category": row.text("category"),
         }
-        yield row, make_task(row, used.union(columns), **fields)
+        yield row, make_task(row, used.union(columns, [asked]), **fields)
 
 
 def _question_fields(row: Row, text: str | None, answer: str | None) -> dict[str, Any]:

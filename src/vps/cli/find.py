@@ -1,0 +1,78 @@
+"""`vps find`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from vps.cli import console, options, running
+from vps.cli.console import plain, remarks
+
+app = typer.Typer()
+UNREAD_SHOWN = 20
+
+
+@app.command()
+def find(
+    paths: Annotated[list[Path], Argument(help="Pictures, PDFs or folders.", readable=False)],
+    what: Annotated[str, Option(help="One of the things sought, such as 'damaged insulator'.")],
+    size: Annotated[
+        int | None, Option(min=1, help="About how long the smaller ones are, in pixels.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="A folder for tables, crops and a page. The run resumes from it.")
+    ] = None,
+    schema: options.SchemaFlag = None,
+    check: Annotated[
+        bool | None, Option(help="Have the main model check each candidate on a crop (default).")
+    ] = None,
+    pages: options.PagesFlag = None,
+    as_json: options.JsonFlag = False,
+    dry_run: options.DryRunFlag = False,
+    max_cost: options.MaxCostFlag = None,
+    max_tokens: options.MaxTokensFlag = None,
+    model: options.ModelFlag = None,
+    reader: options.ReaderFlag = None,
+    strategy: Annotated[str | None, Option(hidden=True)] = None,
+    concurrency: options.ConcurrencyFlag = None,
+    config: options.ConfigFlag = None,
+    assignments: options.SetFlag = None,
+) -> None:
+    """Find every instance of a thing in pictures, documents or folders."""
+    from vps.api import Agent
+    from vps.background import wait
+
+    if strategy not in (None, "find"):
+        remarks.print("Finding reads every tile, whatever the strategy.")
+    agent = Agent(
+        model,
+        reader,
+        config=config,
+        assignments=assignments or (),
+        concurrency=concurrency,
+        pages=pages,
+        schema=schema,
+        find={"size": size} | ({} if check is None else {"check": check}),
+        budget={"cost": max_cost, "tokens": max_tokens},
+    )
+    if dry_run:
+        running.show_estimate(wait(agent.estimate(paths, what, out=out)), as_json)
+        return
+    with running.progress_bar(saving=out is not None) as on_progress:
+        findings = wait(agent.find(paths, what, out=out, on_progress=on_progress))
+    if as_json:
+        print(json.dumps(findings.to_dict()))
+    else:
+        console.out.print(plain(str(findings)))
+    for gap in findings.unread[:UNREAD_SHOWN]:
+        remarks.print(plain(f"Not seen: {gap}"))
+    if (more := len(findings.unread) - UNREAD_SHOWN) > 0:
+        remarks.print(f"And {more:,} more, which --json and unread.csv list.")
+    if findings.stopped:
+        remarks.print(plain(findings.stopped + ("" if out else " Without --out, nothing is.")))
+    if out:
+        remarks.print(plain(f"Wrote {out / 'report.html'} and {out / 'objects.csv'}."))
+    if not findings.complete:
+        raise typer.Exit(1)

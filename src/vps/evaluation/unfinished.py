@@ -1,0 +1,28 @@
+"""The model calls of searches that have not ended, kept so that none is paid for twice."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from vps.evaluation.lines import digest
+from vps.evaluation.storage import Journal, writing
+from vps.search.episode import ModelCall
+
+
+class Unfinished:
+    """One journal for each search. A call names its picture by content, so none goes stale."""
+
+    def __init__(self, run: Path) -> None:
+        self._folder = run / "unfinished"
+
+    def __iter__(self) -> Iterator[ModelCall]:
+        for path in self._folder.glob("*.jsonl"):
+            yield from Journal(path, ModelCall)
+
+    def of(self, *key: object) -> Journal[ModelCall]:
+        with writing(self._folder):
+            self._folder.mkdir(exist_ok=True)
+        return Journal(self._folder / f"{digest(*key)}.jsonl", ModelCall)
+
+    def tidy(self) -> None:
+        if self._folder.is_dir() and not any(self._folder.iterdir()):
+            self._folder.rmdir()

@@ -1,0 +1,67 @@
+"""The folder of `vps find --out`: which files it holds, and whether it is this run's."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from vps.errors import InputError
+from vps.evaluation.config import differences, explain
+from vps.evaluation.folder import write_json
+from vps.evaluation.storage import Journal, writing
+from vps.evaluation.unfinished import Unfinished
+from vps.finding.records import Searched
+
+JOURNAL, CROPS = "pictures.jsonl", "crops"
+
+
+class Config(BaseModel):
+    version: Literal[1] = 1
+    what: str
+    agent: dict[str, Any]
+
+
+class FindFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
+        self.pictures = Journal(self.path / JOURNAL, Searched)
+        self.unfinished = Unfinished(self.path)
+        self.crops = self.path / CROPS
+        self.table = self.path / "objects.csv"
+        self.unread = self.path / "unread.csv"
+        self.coco = self.path / "coco.json"
+        self.page = self.path / "report.html"
+
+    def held_config(self) -> Config | None:
+        """The config of the run that is here, or None where a new run would overwrite nothing."""
+        if not self.config.exists():
+            for path in (self.pictures.path, self.crops, *self._outputs):
+                if path.exists():
+                    raise InputError(f"{path} exists but belongs to no run; use another folder.")
+            return None
+        try:
+            return Config.model_validate_json(self.config.read_bytes())
+        except (OSError, ValidationError):
+            raise InputError(
+                f"{self.config} is not that of vps find in this version; use another folder."
+            ) from None
+
+    def begin(self, config: Config) -> None:
+        """Only the holder of the folder's lock may call this."""
+        held = self.held_config()
+        started = any(True for _ in self.pictures) or any(True for _ in self.unfinished)
+        if held and started and (changed := differences(held, config)):
+            raise InputError(
+                f"{self.path} holds another run: {explain(changed)}; use another folder."
+            )
+        write_json(self.config, config)
+        with writing(self.path):
+            self.pictures.path.touch()
+            self.crops.mkdir(exist_ok=True)
+            for path in self._outputs:  # so that old results never pass for new ones
+                path.unlink(missing_ok=True)
+
+    @property
+    def _outputs(self) -> list[Path]:
+        return [self.table, self.unread, self.coco, self.page]
