@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from running import marked
 
 DOCS = Path(__file__).parents[2] / "docs"

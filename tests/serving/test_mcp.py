@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 
 import numpy as np
 import pytest
+from marks import assert_boxes, finder, paint
 from mcp import Client, StdioServerParameters
 from PIL import Image
 from running import MARK, VPS, environment, marked, number_in
@@ -70,7 +71,7 @@ async def test_without_a_model_the_assistant_looks_for_itself(folder, tmp_path):
     empty = tmp_path / "no models"
     async with assistant(folder, mode="legacy", HF_HUB_CACHE=str(empty)) as client:
         tools = {tool.name for tool in (await client.list_tools()).tools}
-        assert tools >= {"ask", "overview", "grid_search", "zoom_in"}
+        assert tools == {"ask", "find", "overview", "grid_search", "zoom_in"}
 
         text, (overview,) = await use(client, "overview", path="large.png")
         assert "6000×4000" in text
@@ -88,6 +89,7 @@ async def test_without_a_model_the_assistant_looks_for_itself(folder, tmp_path):
         assert boxes_in(text)[0] == pytest.approx([4940, 3440, 5100, 3600], abs=5)
 
         assert "no model" in await refusal(client, "ask", path="site.png", question="What?")
+        assert "no model" in await refusal(client, "find", path="site.png", what="mark")
         assert not empty.exists()
 
         (folder / "large.png").write_bytes(marked(3))
@@ -181,6 +183,29 @@ async def test_wordy_slow_and_failing_models(folder, model, eventually):
         await asyncio.to_thread(eventually, lambda: model.server.in_flight == 0)
 
 
+async def test_find_stays_within_the_roots_and_loses_nothing_to_the_limits(folder, tmp_path, model):
+    corners = [(x, y) for x in range(40, 2900, 190) for y in range(40, 2900, 190)]
+    marks = [(x, y, x + 20, y + 20) for x, y in corners]
+    survey, outside = folder / "survey", tmp_path / "outside"
+    for place in (survey, outside):
+        place.mkdir()
+        paint(place / "field.png", (3000, 3000), marks)
+    (survey / "link.png").symlink_to(outside / "field.png")
+    (survey / "door").symlink_to(outside)
+    model.handler = finder()
+    async with assistant(folder, "-m", model.server.model, "--set", "find.check=false") as client:
+        arguments = {"path": "survey", "what": "red mark"}
+        first = json.loads((await use(client, "find", **arguments))[0])
+        calls = len(model.server.seen)
+        second = json.loads((await use(client, "find", **arguments, part=2))[0])
+        assert "last is 2" in await refusal(client, "find", **arguments, part=3)
+    assert (first["parts"], first["total_objects"], len(model.server.seen)) == (2, 256, calls)
+    objects, unread = (first[name] + second[name] for name in ("objects", "unread"))
+    assert {thing["file"] for thing in objects} == {str(survey / "field.png")}
+    assert_boxes([thing["box"] for thing in objects], marks)
+    assert [gap["file"] for gap in unread] == [str(survey / "door"), str(survey / "link.png")]
+
+
 async def test_it_reads_only_under_its_roots(folder, tmp_path, model):
     outside, second = tmp_path / "root-private", tmp_path / "second"
     for place in (outside, second):
@@ -207,6 +232,7 @@ async def test_it_reads_only_under_its_roots(folder, tmp_path, model):
                 "grid_search": {"query": "x"},
                 "zoom_in": {"boxes": [0, 0, 9, 9]},
                 "ask": {"question": "What?"},
+                "find": {"what": "mark"},
             }.items():
                 assert "add a --root" in await refusal(client, tool, path=path, **arguments)
     assert not model.server.seen

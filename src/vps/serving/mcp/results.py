@@ -4,9 +4,11 @@ Claude Desktop refuses one of over 1,048,576 characters, and Claude Code one of 
 """
 
 import asyncio
+import json
 import math
 from base64 import b64encode
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from mcp.types import ImageContent, TextContent
 
@@ -28,6 +30,28 @@ def text(words: str) -> TextContent:
     if len(data) > TEXT_BYTES:
         data = data[: TEXT_BYTES - 100] + b"\n(The rest is left out, to fit the client's limit.)"
     return TextContent(type="text", text=data.decode(errors="ignore"))
+
+
+def in_parts(findings: dict[str, Any]) -> list[str]:
+    """What `vps find --json` prints, as documents that each fit a result and give the totals."""
+    lists = "objects", "unread"
+    batches: list[dict[str, list[Any]]] = [{name: [] for name in lists}]
+    used = 0
+    for name in lists:
+        for entry in findings[name]:
+            length = len(json.dumps(entry, ensure_ascii=False).encode(errors="replace")) + 2
+            if used and used + length > TEXT_BYTES - 2000:  # the other fields are short
+                batches.append({name: [] for name in lists})
+                used = 0
+            batches[-1][name].append(entry)
+            used += length
+    totals = {f"total_{name}": len(findings[name]) for name in lists}
+    return [
+        json.dumps(
+            totals | {"part": number, "parts": len(batches)} | findings | batch, ensure_ascii=False
+        )
+        for number, batch in enumerate(batches, 1)
+    ]
 
 
 async def pictures(

@@ -60,6 +60,7 @@ def mcp_server(agent: Agent, roots: Roots) -> MCPServer:
     settings = agent.settings
     steering = Steering(settings, agent.reader if settings.role("reader").name else None)
     kept: Memo[Picture] = Memo(PICTURES_KEPT, lambda _: 1)
+    latest: dict[object, list[str]] = {}  # the parts of the last find, so that it runs only once
 
     async def opened(name: str, pages: str | None = None) -> Picture:
         """Decoded once for as long as the file stays the same."""
@@ -128,6 +129,30 @@ def mcp_server(agent: Agent, roots: Roots) -> MCPServer:
             for best in result.evidence[:1]:
                 content += await steering.zoom_in(picture, best.page, [list(best.box)])
             return content
+
+    @tool
+    async def find(
+        context: Context,
+        path: Annotated[str, Field(description="An image, a PDF, or a folder of them.")],
+        what: Annotated[str, Field(description="One of the things sought: 'cracked tile'.")],
+        size: Annotated[
+            int | None, Field(ge=1, description="About how long the smaller ones are, in pixels.")
+        ] = None,
+        part: Annotated[int, Field(ge=1, description="Which batch of a long result.")] = 1,
+    ) -> Content:
+        """Have the server's model find every instance of a thing, to list or count them. Returns
+        JSON with each object's file, page and box, and with whatever could not be read."""
+        async with _working(context):
+            place = roots.locate(path)
+            if part == 1 or (place, what, size) not in latest:
+                await _require_model(agent)
+                findings = await agent.find(place, what, size=size, allowed=roots.holds)
+                latest.clear()
+                latest[place, what, size] = results.in_parts(findings.to_dict())
+            parts = latest[place, what, size]
+            if part > len(parts):
+                raise InputError(f"This result has no part {part}; its last is {len(parts)}.")
+            return [results.text(parts[part - 1])]
 
     return server
 
