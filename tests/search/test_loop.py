@@ -199,11 +199,24 @@ def test_a_looping_model_is_told_so_and_then_made_to_answer(search):
     assert "seen this before" in server.seen[2].results[-1]
 
 
-@pytest.mark.parametrize("bad", ["", completion("Let me think. The mark", finish="length")])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        "",
+        completion("Let me think. The mark", finish="length"),
+        completion("", reasoning="It may be blue."),
+        "It is too small. I will call grid_search to find it.",
+    ],
+)
 def test_an_empty_or_cut_off_reply_is_no_answer(search, bad):
     assert search(script(bad, ANSWER))[0].answer == "red"
     result, server = search(script(bad))
     assert (result.status, result.answer) == ("failed", None) and server.count <= 5
+
+
+def test_an_answer_that_ends_the_thinking_counts_if_nothing_else_was_said(search):
+    result, server = search(script(completion("", reasoning=f"Answer: blue? No.\n\n{ANSWER}")))
+    assert (result.answer, server.count) == ("red", 1)
 
 
 @pytest.mark.parametrize("limits", [{"reader_calls": 20}, {"tokens": 40_000}])
@@ -227,6 +240,14 @@ def test_the_time_cap_stops_readers_and_leaves_time_to_answer(search):
         script(GRID, ANSWER, reader=lambda seen: asyncio.sleep(60)), limits={"seconds": 3.5}
     )
     assert result.answer == "red" and result.episode.steps[0].failed
+
+
+def test_tiles_that_were_read_in_time_are_reported(search, mark):
+    def reader(seen):
+        return asyncio.sleep(60) if "tile r1c1" in seen.text else read(seen)
+
+    result, server = search(script(GRID, ANSWER, reader=reader), limits={"seconds": 4.5})
+    assert "NOT READ" in server.seen[-1].results[0] and near(result.evidence[0].box, mark)
 
 
 def test_the_time_cap_stops_a_silent_model(search):

@@ -1,6 +1,7 @@
 """The agent loop. Asking, evaluating and training all run this one."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 
 from vps.errors import ContextOverflow, ModelFailure, Outage, TooManyImages
@@ -8,6 +9,7 @@ from vps.models import Message, Reply, ToolCall
 from vps.search.conclusion import read_answer
 from vps.search.controller import Controller
 from vps.search.episode import Outcome, Step, Stop
+from vps.search.report import dense_report, full_report
 from vps.search.spending import CapReached
 from vps.search.state import Search, together
 from vps.search.tools import Tool, use_tool
@@ -15,6 +17,11 @@ from vps.search.tools import Tool, use_tool
 PATIENCE = 3  # turns in a row that bring nothing new
 CALLS_PER_TURN = 16
 
+# Small models end on such a sentence, and leave out the call.
+_PROMISE = re.compile(
+    r"\b(?:I will|I'll|I need to|let me)\b[^.\n]{0,80}(?:grid_search|zoom[_ ]in)[^.\n]{0,200}\.?$",
+    re.I,
+)
 _UNFINISHED: dict[Stop, str] = {
     "turn_limit": "The model gave no answer within its turns; raise limits.turns.",
     "token_limit": "The model gave no answer within its tokens; raise limits.tokens.",
@@ -61,7 +68,7 @@ async def _take_turns(search: Search, controller: Controller, tools: Sequence[To
             steps = await _run_calls(search, tools, reply.message.calls)
             wasted = wasted + 1 if all(step.failed or step.remembered for step in steps) else 0
             continue
-        outcome = read_answer(search, reply.message.text)
+        outcome = read_answer(search, _words(reply))
         problem = _problem(reply, outcome)
         if not problem:
             return outcome
@@ -80,7 +87,12 @@ async def _run_calls(
         pass  # the next turn is the last
     finally:
         for step in steps:
-            if not step.text and not step.views:
+            if not step.text and any(tile.record for tile in step.tiles):  # what was read counts
+                step.text = full_report(search, step.tiles)
+                step.brief = dense_report(search, step.tiles)
+            elif not step.text and step.tiles:
+                step.failed, step.text = True, "No tile was read."
+            elif not step.text and not step.views:
                 step.failed, step.text = True, "Not run: too many calls at once, or no time left."
             elif step.remembered and search.settings.loop_breaking:
                 step.text = f"You have seen this before; look elsewhere, or answer.\n{step.text}"
@@ -92,7 +104,7 @@ async def _run_calls(
 
 async def _last_words(search: Search, controller: Controller, reply: Reply, limit: Stop) -> Outcome:
     """No tool runs any more. A model that still has not answered is asked once again."""
-    outcome = read_answer(search, reply.message.text)
+    outcome = read_answer(search, _words(reply))
     problem = _problem(reply, outcome)
     direct = search.episode.strategy == "direct"
     if problem and search.settings.loop_breaking and not direct and limit != "token_limit":
@@ -101,23 +113,39 @@ async def _last_words(search: Search, controller: Controller, reply: Reply, limi
         _tell(search, "no_answer", problem=problem, may_call=False)
         reply = await controller.act(may_call=False)
         search.emit(reply.message)
-        outcome = read_answer(search, reply.message.text)
+        outcome = read_answer(search, _words(reply))
         problem = _problem(reply, outcome)
     if not problem:
         return outcome
     if direct or not reply.message.calls:
-        reason = f"The reply of {search.models['main'].name} {problem}; try a stronger model."
+        fix = "try a stronger model" if outcome.reply else "check it with `vps doctor`"
+        reason = f"The reply of {search.models['main'].name} {problem}; {fix}."
         return Outcome(stop="model_failure", reason=reason, reply=outcome.reply)
     return Outcome(stop=limit, reason=_UNFINISHED[limit], reply=outcome.reply)
 
 
+def _words(reply: Reply) -> str:
+    """A server with the wrong reasoning parser files the whole reply under thinking."""
+    said = reply.message
+    if said.text or said.calls or reply.truncated:
+        return said.text
+    ending = said.reasoning.rpartition("\n\n")[2]
+    return ending if _is_marked(ending) else ""
+
+
+def _is_marked(words: str) -> bool:
+    return "answer:" in words.lower().replace("*", "")
+
+
 def _problem(reply: Reply, outcome: Outcome) -> str | None:
     """Why a reply is no answer. Words before a call or a cut count only if they state one."""
-    stated = bool(outcome.answer) and "answer:" in outcome.reply.lower().replace("*", "")
+    stated = bool(outcome.answer) and _is_marked(outcome.reply)
     if reply.message.calls and not stated:
         return "called a tool, and no tool may run"
     if reply.truncated and not stated:
         return "was cut off at the token limit"
+    if _PROMISE.search(outcome.reply) and not stated:
+        return "spoke of a tool, and did not call it"
     return None if outcome.answer else "held no answer"
 
 
