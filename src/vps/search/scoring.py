@@ -3,6 +3,9 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from vps.geometry import Box
 from vps.images import View
 from vps.models import Message, Reply
@@ -50,15 +53,22 @@ def outline(within: Box, spot: Spot) -> Box:
 
 
 def find_spots(box: Box, attention: list[list[float]]) -> list[Spot]:
-    """The strongest cells of a map over `box`, no two of them neighbours."""
-    cells = [(weight, x, y) for y, row in enumerate(attention) for x, weight in enumerate(row)]
-    peaks: list[tuple[float, int, int]] = []
-    for weight, x, y in sorted(cells, reverse=True):
-        if weight > 0 and all(max(abs(x - a), abs(y - b)) > 1 for _, a, b in peaks):
-            peaks.append((weight, x, y))
-    spots = []
-    for weight, x, y in peaks[:SPOTS]:
-        width, height = box.width / len(attention[0]), box.height / len(attention)
+    """The strongest cells of a map over `box`, well apart."""
+    if not attention:
+        return []
+    # A thing draws attention to several cells. A lone strong cell is often only a resting place.
+    rows, columns = len(attention), len(attention[0])
+    blurred = _blur(rows) @ np.array(attention) @ _blur(columns)
+    width, height, spots = box.width / columns, box.height / rows, list[Spot]()
+    while len(spots) < SPOTS and blurred.max() > 0:
+        y, x = divmod(int(blurred.argmax()), columns)
         left, top = box.x1 + x * width, box.y1 + y * height
-        spots.append(Spot(Box.around(left, top, left + width, top + height), weight))
+        spots.append(Spot(Box.around(left, top, left + width, top + height), float(blurred[y, x])))
+        blurred[max(0, y - 2) : y + 3, max(0, x - 2) : x + 3] = 0
     return spots
+
+
+def _blur(cells: int) -> NDArray[np.float64]:
+    """A Gaussian of one cell."""
+    apart = np.subtract.outer(np.arange(cells), np.arange(cells))
+    return np.asarray(np.exp(-(apart**2) / 2) / math.sqrt(math.tau))

@@ -62,7 +62,7 @@ class Sighting:
     def leads(self, page: Region) -> list[Lead]:
         side = self.side * ZOOM
         return [
-            Lead(page.at(box.grown(side, side, page.box)), self.merit + math.log(weight), self)
+            Lead(page.at(box.grown(side, side, page.box)), self.merit + 2 * math.log(weight), self)
             for box, weight in self.spots
         ] or [Lead(self.view.region, self.merit, self)]
 
