@@ -100,6 +100,13 @@ def test_a_models_words_cannot_drive_the_terminal(cli, photo):
     assert "\x1b" not in printed and "[red]x[/red]" in printed
 
 
+def test_an_answer_survives_a_pipe_that_cannot_spell_it(cli, photo):
+    with standin(script("Answer: 赤")) as server:
+        narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+        done = cli("ask", photo, "Why?", "-m", server.model, env=narrow)
+    assert done.returncode == 0 and done.stdout.startswith("\\u8d64")
+
+
 def test_a_terminal_shows_the_grid_and_ctrl_c_stops_at_once(photo):
     with standin(script(call("grid_search", n=3), reader=lambda _: asyncio.sleep(99))) as server:
         screen, terminal = pty.openpty()

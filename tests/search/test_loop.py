@@ -310,6 +310,21 @@ def test_a_typed_function_is_a_tool(search):
     assert "valid integer" in mistyped and "KeyError" in raised
 
 
+def test_a_tool_that_returns_what_no_model_can_read_is_refused(search):
+    def blob() -> bytes:
+        return b"\xff"
+
+    with pytest.raises(vps.InputError, match="blob returned a bytes"):
+        search(script(call("blob"), ANSWER), tools=[blob])
+
+
+def test_the_token_cap_holds_where_the_server_counts_nothing(search):
+    grids = [completion(calls=[call("grid_search", n=3, query=q)]) for q in "abcdef"]
+    handler = script(*grids, ANSWER, reader=lambda seen: completion(record()))
+    result, _ = search(handler, limits={"tokens": 30_000})
+    assert 9 <= result.usage["reader"].calls <= 18 and result.usage["reader"].tokens > 9000
+
+
 def test_a_config_file_replaces_prompts_and_adds_tools(search, tmp_path):
     (tmp_path / "mine.md").write_text("Be terse. Boxes are {{ frame }}.")
     (tmp_path / "tools.py").write_text("def twice(n: int) -> int:\n    return 2 * n\n")

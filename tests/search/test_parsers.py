@@ -42,6 +42,16 @@ def test_a_bad_box_loses_the_box_and_keeps_the_finding(bbox):
     assert (record.useful, record.candidate_answer, record.bbox) == (True, "17", None)
 
 
+@pytest.mark.parametrize(
+    "box", ['"bbox_2d": [0, 0, 0.5, 0.5]', '"bbox": [[0, 0, 0.5, 0.5]]', '"bbox": "[0,0,0.5,0.5]"']
+)
+def test_slips_with_one_meaning_are_understood(box):
+    slips = '"priority": null, "candidate_answer": true, "evidence": ["a", "b"]'
+    record = parse_record(f'{{"useful": true, {slips}, {box}}}', TILE)
+    assert (record.candidate_answer, record.evidence) == ("yes", "a; b")
+    assert record.bbox == (100, 200, 300, 400)
+
+
 def test_half_a_character_in_a_record_can_be_stored():
     cut = parse_record('{"useful": true, "evidence": "a \\ud83d"}', TILE)
     assert json.loads(cut.model_dump_json())["evidence"] == "a \ufffd"

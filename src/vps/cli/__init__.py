@@ -1,5 +1,6 @@
 """The `vps` command: parsing and printing. Commands import their work late, to start quickly."""
 
+import io
 import logging
 import sys
 from importlib import import_module
@@ -38,6 +39,8 @@ class _Remarks(logging.Handler):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every character
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("vps")
     log.addHandler(_Remarks())
     log.setLevel(logging.INFO)

@@ -44,6 +44,7 @@ def ask(
     from vps.background import wait
     from vps.cli.progress import bill, live_progress
     from vps.images import open_picture
+    from vps.images.inputs import spool
 
     check_picture_name(annotate)
     check_outputs(trace, annotate, html, source=Path(image))
@@ -59,7 +60,9 @@ def ask(
         schema=schema,
         thorough=thorough or None,
     )
-    given = sys.stdin.buffer.read() if image == "-" else image
+    given = (
+        spool("image", iter(lambda: sys.stdin.buffer.read(1 << 20), b"")) if image == "-" else image
+    )
     with wait(open_picture(given, pages=agent.settings.pages, dpi=agent.settings.dpi)) as picture:
         with live_progress() as on_event:
             result = wait(agent.ask(picture, question, choice or (), seed=seed, on_event=on_event))
@@ -67,9 +70,10 @@ def ask(
             print(json.dumps(result.to_dict()))
         elif result.status == "answered":
             out.print(plain(str(result)))
-        remarks.print(
-            plain(result.reason or bill(result.episode)), style=None if result.reason else "dim"
-        )
+        if result.reason:
+            remarks.print(plain(result.reason))
+        if any(usage.tokens for usage in result.usage.values()):
+            remarks.print(bill(result.episode), style="dim")
         if trace:
             with writing(trace):
                 result.save(trace)

@@ -3,13 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from vps.geometry import Coordinates
 from vps.images import View
 from vps.search.episode import Record, Tile
 from vps.search.scoring import score_tile
 from vps.search.state import Search
+from vps.search.tools import decoded
 from vps.search.writing import last_object, write_json
 
 
@@ -22,6 +23,19 @@ class Written(BaseModel, coerce_numbers_to_str=True):
     candidate_answer: str | None = None
     bbox: Any = None  # a bad box loses the box, not the finding
     confidence: float = Field(0, ge=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_meant(cls, given: dict[str, Any]) -> dict[str, Any]:
+        """Slips that have one meaning, which a reader would only repeat if asked again."""
+        meant = {name: value for name, value in given.items() if value is not None}
+        box = decoded(meant.get("bbox") or meant.get("bbox_2d") or meant.get("box_2d"))
+        meant["bbox"] = box[0] if isinstance(box, list) and len(box) == 1 else box
+        if isinstance(answer := meant.get("candidate_answer"), bool):
+            meant["candidate_answer"] = "yes" if answer else "no"
+        if isinstance(notes := meant.get("evidence"), list):
+            meant["evidence"] = "; ".join(map(str, notes))
+        return meant
 
 
 # Strict and plain: some servers refuse optional fields and numeric bounds.

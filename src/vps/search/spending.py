@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 from vps.errors import InputError, VpsError
 from vps.models import Model, Usage
-from vps.search.budget import estimate_tokens
 from vps.search.episode import ModelCall, Role
 from vps.settings import Caps
 
@@ -68,13 +67,7 @@ class Spending:
     def charge_calls(self, models: Mapping[Role, Model], calls: Iterable[ModelCall]) -> None:
         for call in calls:
             if call.reply:
-                model, usage = models[call.role], call.reply.usage
-                if not usage.tokens:  # the server does not count
-                    usage = Usage(
-                        input_tokens=estimate_tokens(call.messages, model.family),
-                        output_tokens=estimate_tokens([call.reply.message], model.family),
-                    )
-                self.charge(model, usage)
+                self.charge(models[call.role], call.reply.usage)
 
     @asynccontextmanager
     async def request(self) -> AsyncIterator[None]:

@@ -11,8 +11,8 @@ from uuid import uuid4
 from vps.errors import ModelFailure, Outage
 from vps.geometry import Coordinates, Frame, Size
 from vps.images import Picture, Region, View
-from vps.models import Message, Model, Reply, Request
-from vps.search.budget import Budget
+from vps.models import Message, Model, Reply, Request, Usage
+from vps.search.budget import Budget, estimate_tokens
 from vps.search.context import LEAST_PIXELS
 from vps.search.episode import Episode, Event, ModelCall, Record, Role
 from vps.search.pages import Page
@@ -97,6 +97,12 @@ class Search:
                 call.reply = await model.score(request, call.continuations)
             else:
                 call.reply = await model.generate(request)
+            if not call.reply.usage.tokens:  # uncounted, they would pass every cap and cost nothing
+                call.reply.usage = Usage(
+                    calls=1,
+                    input_tokens=estimate_tokens(call.messages, model.family),
+                    output_tokens=estimate_tokens([call.reply.message], model.family),
+                )
         except (ModelFailure, Outage) as error:
             call.error, call.outage = str(error), isinstance(error, Outage)
             raise

@@ -161,10 +161,17 @@ def function_tool(function: Callable[..., Any]) -> Tool:
         if isinstance(result, View):
             step.views, step.region, step.text = [result], result.region, "Here is the picture."
         else:
-            said = result if result and isinstance(result, str) else None
-            step.text = said or to_json(result, fallback=str).decode()
+            step.text = result if result and isinstance(result, str) else _as_json(result, function)
 
     return Tool(function.__name__, model, run)
+
+
+def _as_json(result: Any, function: Callable[..., Any]) -> str:
+    try:
+        return to_json(result).decode()
+    except ValueError:
+        returned = f"The tool {function.__name__} returned a {type(result).__name__}"
+        raise InputError(f"{returned}; return text, what JSON can hold, or a View.") from None
 
 
 def load_function(reference: str) -> Callable[..., Any]:
