@@ -244,3 +244,12 @@ def test_moved_pictures_are_found_again_without_asking_again(tmp_path):
     assert server.count == 2
     for line in read_lines(tmp_path / "new" / "run" / "episodes.jsonl"):
         assert Path(line["episode"]["sources"][0]["path"]).is_file()
+
+
+def test_tasks_that_ask_the_same_keep_their_own_episodes(tmp_path):
+    tasks = write_tasks(tmp_path, 6, image="0.png", question="Colour of mark 0?")
+    with standin(policy()) as server:
+        for _ in range(2):
+            evaluate(tasks, tmp_path / "run", model=server.model, strategy="direct", shard=(2, 2))
+    saved = read_lines(tmp_path / "run/episodes.jsonl")
+    assert (sorted(line["id"] for line in saved), server.count) == (["q1", "q3", "q5"], 3)

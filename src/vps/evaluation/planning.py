@@ -45,7 +45,7 @@ class Survey:
 
 def jobs(tasks: TaskSet, plan: Plan, wanted: Callable[[Key], bool]) -> Iterator[Job]:
     for position, task in _placed(tasks, plan):
-        if plan.limit and position >= plan.limit:
+        if not _within_limit(position, plan):
             return
         if _in_shard(position, plan):
             own = (Job(task, position, number + 1) for number in range(plan.replicates))
@@ -67,19 +67,14 @@ def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Surve
         found.tokens += tokens_of(line.episode)
     found.stale = set(replicates)
     sha256 = lru_cache(maxsize=8)(_sha256)  # an image's questions are mostly neighbours
-    for position, task in _placed(tasks, plan):
-        within = not plan.limit or position < plan.limit
-        if not within and not found.stale:
-            break
-        if within:
-            whole.update(digest(task.id, task.question, task.options).encode())
-        done: set[int] = set()
-        asked = digest(task.question, task.options) in texts
-        if asked and (same := held.get(content_of(task, sha256(task.image)))):
+
+    def match(position: int, task: Task, same: dict[str, str]) -> None:
+        """`same` holds the saved ids that ask what `task` asks, and that no task has claimed."""
+        within, done = _within_limit(position, plan), set[int]()
+        if same:
             old = task.id if task.id in same else next(iter(same))
             if same.pop(old) != _rest(position, task, folder):
-                path = task.image if isinstance(task.image, Path) else b""
-                found.edited[old] = position, task.model_copy(update={"image": path})
+                found.edited[old] = position, task
             found.stale.discard(old)
             done = replicates[old]
             found.finished.update((task.id, replicate) for replicate in done)
@@ -90,6 +85,24 @@ def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Surve
             )
         if within and _in_shard(position, plan):
             found.pending += len(set(range(1, plan.replicates + 1)) - done)
+
+    # Several tasks may ask the same, so one takes another id's episodes only if they are left over.
+    later = []
+    for position, task in _placed(tasks, plan):
+        if _within_limit(position, plan):
+            whole.update(digest(task.id, task.question, task.options).encode())
+        elif not found.stale:
+            break
+        asked = digest(task.question, task.options) in texts
+        same = held.get(content_of(task, sha256(task.image)), {}) if asked else {}
+        if isinstance(task.image, bytes):
+            task = task.model_copy(update={"image": b""})
+        if same and task.id not in same:
+            later.append((position, task, same))
+        else:
+            match(position, task, same)
+    for position, task, same in later:
+        match(position, task, same)
     found.digest = whole.hexdigest()[:24]
     return found
 
@@ -126,6 +139,10 @@ def _placed(tasks: TaskSet, plan: Plan) -> Iterator[tuple[int, Task]]:
     for position, task in enumerate(tasks):
         for turned in rotations(task) if plan.circular else [task]:
             yield position, turned
+
+
+def _within_limit(position: int, plan: Plan) -> bool:
+    return not plan.limit or position < plan.limit
 
 
 def _in_shard(position: int, plan: Plan) -> bool:
