@@ -73,6 +73,12 @@ def test_a_run_is_scored_again_from_its_folder_alone(tmp_path, cli):
     assert (score(folder, rules=True).correct, score(folder).scorer) == (1, "rules")
 
 
+def test_the_rules_read_the_reply_itself_for_several_letters(tmp_path):
+    write_tasks(tmp_path, 1, options=["red", "green", "blue"], answer="A,C")
+    with standin(lambda seen: "Answer: A. red, C. blue\nEvidence: none") as server:
+        assert run(tmp_path, server).correct == 1
+
+
 @pytest.mark.parametrize(
     ("text", "verdict"),
     [
@@ -86,6 +92,8 @@ def test_a_run_is_scored_again_from_its_folder_alone(tmp_path, cli):
         ('{"correct": false, "why": "yes"}', False),
         ("Judgement: 1", True),
         ("INCORRECT", False),
+        ("**Answer:** Yes", True),
+        ("The reference answer: no", None),
         ("No idea", None),
         ("The reply says yes", None),
         ("", None),

@@ -9,6 +9,7 @@ from vps.evaluation.lines import Line, Verdict, digest
 from vps.evaluation.storage import Journal
 from vps.models import Message, Model, Request, Usage
 from vps.search.answers import letter
+from vps.search.conclusion import without_evidence
 from vps.search.spending import CapReached, Spending
 from vps.settings import Caps, Settings
 from vps.tasks import Score, score_by_rules
@@ -30,7 +31,7 @@ _WORDS |= {"no": False, "false": False, "incorrect": False, "wrong": False, "0":
 def by_rules(line: Line) -> Score:
     if line.status != "answered":
         return Score(correct=False, scorer="rules")
-    return score_by_rules(line.task, line.episode.outcome.choice or line.answer or "")
+    return score_by_rules(line.task, without_evidence(line.episode.outcome.reply))
 
 
 class Judge:
@@ -108,8 +109,9 @@ def read_verdict(text: str) -> bool | None:
     """The yes or no that a judge ends on, or else the one that it opens with."""
     text = text.lower()
     verdict = rf"(not )?({'|'.join(_WORDS)})"
+    lead = r"(?:^|\n)(?:[*# ]*(?:final )?answer)?|verdict|judge?ment|score|\"correct\""
     found = (
-        re.search(rf"(?:^|\n|verdict|judge?ment|score|\"correct\")\W*{verdict}\W*$", text)
+        re.search(rf"(?:{lead})\W*{verdict}\W*$", text)
         or re.match(r"\W*()(yes|no)\s*(?:[^\w\s]|\n|$)", text)
         or re.match(r"\W*()(correct|incorrect|wrong)\s*[.,\n]", text)
         or re.search(r"\"correct\":\s*()(true|false)", text)

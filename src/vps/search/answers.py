@@ -91,13 +91,25 @@ def read_choice(reply: str, options: Sequence[str]) -> str | None:
     if same:
         return same[0] if len(same) == 1 else None
 
-    mentions = [m for m in _mentions(text, options, labels) if not is_denied(text, m.start, m.end)]
+    *above, last = [line.strip(" .()") for line in text.splitlines() if line.strip()] or [""]
+    if last in labels and above and labels.keys().isdisjoint(above):
+        return last  # reasoning, and then a letter on a line of its own
+
+    mentions = _mentions(text, options, labels)
     return (
         _sole_choice(text, _after(_CORRECTION, text, mentions))
         or _opening_choice(text, mentions)
         or _sole_choice(text, _after(_CONCLUSION, text, mentions))
         or _sole_choice(text, mentions)
     )
+
+
+def read_choices(reply: str, options: Sequence[str]) -> list[str]:
+    """The letters of all the options that `reply` chooses, where several may be right."""
+    labels = {letter(index): index for index in range(len(options))}
+    mentions = _mentions(normal(stated_answer(reply)), options, labels)
+    chosen = {m.option for m in mentions if m.strength != 1} or {m.option for m in mentions}
+    return [letter(option) for option in sorted(chosen)]
 
 
 def _after(cue: re.Pattern[str], text: str, mentions: list[_Mention]) -> list[_Mention]:
@@ -140,7 +152,7 @@ def _opening_choice(text: str, mentions: list[_Mention]) -> str | None:
 
 
 def _mentions(text: str, options: Sequence[str], labels: dict[str, int]) -> list[_Mention]:
-    """Every naming of an option, in order. One that lies inside a longer one does not count."""
+    """Every naming of an option, in order, that is not denied or inside a longer one."""
     tokens = list(TOKEN.finditer(text))
     found = [*_text_mentions(tokens, options), *_letter_mentions(text, tokens, labels)]
     kept: list[_Mention] = []
@@ -148,7 +160,7 @@ def _mentions(text: str, options: Sequence[str], labels: dict[str, int]) -> list
         twins = kept and mention[:2] == kept[-1][:2] and mention.strength == kept[-1].strength
         if not kept or mention.end > kept[-1].end or twins:
             kept.append(mention)
-    return kept
+    return [mention for mention in kept if not is_denied(text, mention.start, mention.end)]
 
 
 def _letter_mentions(
@@ -159,15 +171,15 @@ def _letter_mentions(
             continue
         start, end = token.span()
         before, after = text[max(0, start - 16) : start], text[end : end + 12]
-        if re.match(r"[-.]\w", after) or re.search(r"\w[-.]$", before):
-            continue  # "B-52", "U.S.A."
+        if re.match(r"[-./]\w", after) or re.search(r"(?:\w[-./]|°)\Z", before):
+            continue  # "B-52", "U.S.A.", "N/A", "20 °C"
         opens_line = before[-1:] in ("", "\n")
         is_word = token[0] in "AaIi" and re.match(r" [\w\"']", after)
         if after[:1] in (")", "]") and (opens_line or before[-1] in "([ "):
             yield _Mention(start, end, option, 2)
         elif is_word and not _FOLLOWS_LETTER.match(after):
             continue
-        elif _LABELLED.search(before) or (opens_line and after[:1] in (".", ":", "\n")):
+        elif _LABELLED.search(before) or (opens_line and after[:1] in (".", ":", "\n", "")):
             yield _Mention(start, end, option, 2)
         elif token[0].isupper() and (opens_line or _LEADS_TO_LETTER.search(before)):
             yield _Mention(start, end, option, 0)

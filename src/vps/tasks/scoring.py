@@ -4,7 +4,7 @@ import re
 from decimal import Decimal
 from itertools import pairwise
 
-from vps.search.answers import letter, read_choice, stated_answer
+from vps.search.answers import letter, read_choice, read_choices, stated_answer
 from vps.search.wording import is_denied, words
 from vps.tasks.task import Score, Task
 
@@ -12,6 +12,14 @@ _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
 _ARTICLES = ("a", "an", "the")
 _LINKS = ("is", "are", "was", "it's", "says", "reads", "shows", "number", "word", "as", "be")
 _TRUTH = {"true": "yes", "false": "no"}
+_SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+_CORRECTS = r"actually|(?:no,? )?wait"
+_CONCLUDES = r"so|therefore|in total|the (?:number|count|total) is"
+# Digits here count nothing, as in "I could not find one after 4 tries".
+_GIVES_UP = re.compile(
+    r"(?:cannot|n['’]t|\bnot|unable to) (?:find|see|locate|read)\b.*?(?=[,;]|\.(?!\d)| but |$)",
+    re.I | re.M,
+)
 
 
 def score_by_rules(task: Task, reply: str) -> Score:
@@ -22,9 +30,10 @@ def score_by_rules(task: Task, reply: str) -> Score:
     verdict: bool | None
     if task.options:
         right = task.answer.split(",")
-        chosen = read_letters(stated, len(task.options)) if len(right) > 1 else []
-        if not chosen and (choice := read_choice(reply, task.options)):
-            chosen = [choice]
+        if len(right) > 1:
+            chosen = read_letters(stated, len(task.options)) or read_choices(reply, task.options)
+        else:
+            chosen = [choice] if (choice := read_choice(reply, task.options)) else []
         verdict = chosen == right if chosen else None
     elif not stated:
         verdict = None
@@ -62,14 +71,21 @@ def _value(text: str) -> Decimal | str | None:
 
 def _states_number(stated: str, number: str, question: str) -> bool | None:
     """None unless one number is given, leaving aside those quoted from the question."""
+    stated = re.sub(r"\bminus (?=\d)", "-", _GIVES_UP.sub(" ", stated), flags=re.I)
     stated = re.sub(r"\b(?:(?:the|this|that|no) one\b|no\.(?= ?\d))", " ", stated, flags=re.I)
     stated = re.sub(r"(?<=\d)(?=[a-z]{1,3}\b)", " ", stated)  # a unit, as in "12kg"
     quotes = set(pairwise(words(question)))
-    for passage in (stated, re.split(r"\n|(?<=\.) | \(", stated, maxsplit=1)[0]):
+    conclusion = _from_last(f"{_CORRECTS}|{_CONCLUDES}", stated)
+    for passage in (stated, conclusion, re.split(r"\n|(?<=\.) | \(", stated, maxsplit=1)[0]):
         text = " ".join(
             word
             for before, word in pairwise(["", *words(passage)])
             if (before, word) not in quotes or not word[0].isdigit() or before in _LINKS
+        )
+        text = re.sub(
+            rf"(?<!\S)(\d+(?:\.\d+)?) ({'|'.join(_SCALES)})\b",
+            lambda found: f"{(Decimal(found[1]) * _SCALES[found[2]]).normalize():f}",
+            text,
         )
         values = {
             _value(found[0])
@@ -78,7 +94,13 @@ def _states_number(stated: str, number: str, question: str) -> bool | None:
         }
         if len(values) == 1:
             return values == {_value(number)}
-    return number == "0" if words(stated) == ["none"] else None
+    says_zero = re.fullmatch(r"none|there (?:is|are) no(?:ne| [a-z ]+)", " ".join(words(stated)))
+    return number == "0" if says_zero else None
+
+
+def _from_last(opening: str, stated: str) -> str:
+    """From the last sentence, other than the first, that opens so; else all of `stated`."""
+    return re.split(rf"(?<=[.!?\n])\s?(?=(?:{opening})\b)", stated, flags=re.I)[-1]
 
 
 def _states_text(stated: str, answer: str, question: str) -> bool:
@@ -86,6 +108,9 @@ def _states_text(stated: str, answer: str, question: str) -> bool:
     right, said = _content(answer), _content(stated)
     if not right:
         return stated == answer
+    if said != right:
+        stated = _from_last(_CORRECTS, stated)
+        said = _content(stated)
     if right in (["yes"], ["no"]):
         return said[:1] == right and not {"or", "/"} & set(said[1:2])
     asked = set(words(question))
