@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-
+from marks import finding_or
 from sight import draw, searcher
 from standin import standin
+
 from vps.settings import Limits, ModelSettings, Settings, load_settings
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +28,7 @@ def test_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     draw(tmp_path / "site.jpg", (2400, 1600), [(1500, 900, 1530, 930)])
     variables = {}
-    with standin(searcher(n=3), record=False) as server:
+    with standin(finding_or(searcher(n=3)), record=False) as server:
         monkeypatch.setenv("VPS_MODEL", server.model)
         for name, language, code in BLOCK.findall(text):
             if name:

@@ -1,8 +1,8 @@
 """A JPEG file too large to map is piped to its decoder, which must change nothing else."""
 
 import pytest
-
 from sight import draw
+
 from vps.errors import InputError
 from vps.geometry import Box, Size
 from vps.images import Region, View, open_picture

@@ -162,6 +162,7 @@ async def test_the_image_limit_is_learnt(picture, words):
         Raw(200, '{"choices": [{"mess'),
         Raw(200, {"error": {"code": 502, "message": "Provider returned error"}}, AT_ONCE),
         Raw(200, {"choices": [{"finish_reason": "error", "message": {"content": "Hal"}}]}, AT_ONCE),
+        Raw(200, {"choices": [{"finish_reason": "abort", "message": {"content": "Hal"}}]}, AT_ONCE),
     ],
 )
 async def test_a_passing_fault_is_retried(fault):

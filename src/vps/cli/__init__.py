@@ -3,11 +3,10 @@
 import io
 import logging
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from vps.cli import ask, compare, data, demo, doctor, evaluate, find, mcp, serve, view
 from vps.cli.console import plain, remarks
 from vps.errors import InputError, VpsError
 
@@ -17,20 +16,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for name in (
-    "ask",
-    "find",
-    "demo",
-    "evaluate",
-    "compare",
-    "data",
-    "doctor",
-    "serve",
-    "mcp",
-    "view",
-):
-    if find_spec(f"vps.cli.{name}"):
-        app.add_typer(import_module(f"vps.cli.{name}").app)
+for command in (ask, find, demo, evaluate, compare, data, doctor, serve, mcp, view):
+    app.add_typer(command.app)
 
 
 class _Remarks(logging.Handler):

@@ -124,7 +124,8 @@ def _problem(body: Any, failed: bool) -> dict[str, Any]:
         return {}
     choices = body.get("choices")
     choice = choices[0] if isinstance(choices, list) and choices else None
-    if isinstance(choice, dict) and (choice.get("error") or choice.get("finish_reason") == "error"):
+    dropped = isinstance(choice, dict) and choice.get("finish_reason") in ("error", "abort")
+    if isinstance(choice, dict) and (dropped or choice.get("error")):
         body = {"error": choice.get("error") or body.get("error") or "generation failed"}
     if problem := body.get("error"):
         return (
