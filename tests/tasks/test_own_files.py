@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import tracemalloc
 
 import pyarrow
 import pyarrow.parquet
@@ -84,6 +85,19 @@ def test_every_way_of_saving_gives_the_same_tasks(write, name):
     assert_clean(write(name, SAVED[name]))
 
 
+def test_a_json_array_is_streamed_and_its_errors_keep_their_line(write):
+    rows = [json.dumps(ROWS[0] | {"id": n, "note": "é" * 50_000}) for n in range(100)]
+    path = write("t.json", "[\n" + ",\n".join(rows) + "\n]\n")
+    tracemalloc.start()
+    try:
+        assert len(load_tasks(path)) == 100
+        assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 3
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(InputError, match="line 102: this is not JSON"):
+        load_tasks(write("t.json", "[\n" + ",\n".join([*rows, "{id}"]) + "]"))
+
+
 def test_parquet(tmp_path):
     rows = [ROWS[0], ROWS[1] | {"answer": "3"}]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "tasks.parquet")
@@ -139,6 +153,9 @@ def test_the_answer_may_be_a_text_or_a_letter(write, options, answer, right):
         ("t.jsonl", JSONL + "[1]", "line 3: a row must be a JSON object"),
         ("t.jsonl", JSONL.replace("img/b.jpg", "https://example.org/b.jpg"), "is a URL"),
         ("t.jsonl", JSONL.replace("south", r"\ud83d"), "line 2: a text is not valid Unicode"),
+        ("t.json", json.dumps(ROWS)[:-1], "line 1: .*closing bracket is missing"),
+        ("t.json", json.dumps(ROWS) + "\n[]", "this is not JSON"),
+        ("t.json", "[ ]", "holds no tasks"),
         ("t.parquet", CSV, "not Parquet"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",

@@ -17,6 +17,8 @@ Column = str | tuple[str, ...]
 
 LONGEST_CELL = 2**30  # an image in base64 is one cell
 _LINES_ABOVE_HEADER = 50
+_CHUNK = 2**20
+_FIRST_ROW, _NEXT_ROW = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
 
 
 class Row(NamedTuple):
@@ -95,8 +97,10 @@ def _records(path: Path, choices: list[tuple[str, ...]], skip: Collection[str]) 
         file.seek(0)
         if "\0" in start:
             raise InputError(f"{path} holds NUL bytes; save it as CSV UTF-8 or JSON Lines.")
-        if re.match(r"\[\s*[{\]]|\{[ \t]*[\r\n]", start):
-            yield from _json_document(path, file)
+        if re.match(r"\[\s*[{\]]", start):
+            yield from _json_array(path, file)
+        elif re.match(r"\{[ \t]*[\r\n]", start):  # one object over several lines
+            yield _object(path, "row 1", _parse(path, file.read(), 1))
         elif start.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
             for number, line in enumerate(file, 1):
                 if not line.isspace():
@@ -105,20 +109,37 @@ def _records(path: Path, choices: list[tuple[str, ...]], skip: Collection[str]) 
             yield from _delimited(path, file, choices)
 
 
-def _json_document(path: Path, file: TextIO) -> _Records:
-    document = _parse(path, file.read(), 1)
-    for number, item in enumerate(document if isinstance(document, list) else [document], 1):
+def _json_array(path: Path, file: TextIO) -> _Records:
+    """Decodes a row at a time. One that fails may only be cut short, so more is read for it."""
+    decoder, text, at, line, number = json.JSONDecoder(), file.read(_CHUNK), 0, 1, 1
+    while True:
+        try:
+            if not (gap := (_NEXT_ROW if number > 1 else _FIRST_ROW).match(text, at)):
+                raise json.JSONDecodeError("a comma or the closing bracket is missing", text, at)
+            item, at = decoder.raw_decode(text, gap.end())
+        except (ValueError, RecursionError) as error:
+            if more := file.read(max(_CHUNK, len(text) - at)):
+                text, at, line = text[at:] + more, 0, line + text.count("\n", 0, at)
+                continue
+            if re.fullmatch(r"]" if number > 1 else r"\[\s*]", text[at:].strip()):
+                return
+            raise _not_json(path, error, line) from None
         yield _object(path, f"row {number}", item)
+        number += 1
 
 
 def _parse(path: Path, text: str, first_line: int) -> object:
     try:
         return json.loads(text)
-    except json.JSONDecodeError as error:
+    except (ValueError, RecursionError) as error:
+        raise _not_json(path, error, first_line) from None
+
+
+def _not_json(path: Path, error: Exception, first_line: int) -> InputError:
+    if isinstance(error, json.JSONDecodeError):
         line = first_line + error.lineno - 1
-        raise InputError(f"{path}, line {line}: this is not JSON ({error.msg}).") from None
-    except (RecursionError, ValueError):
-        raise InputError(f"{path}, line {first_line}: a value is too long or too deep.") from None
+        return InputError(f"{path}, line {line}: this is not JSON ({error.msg}).")
+    return InputError(f"{path}, line {first_line}: a value is too long or too deep.")
 
 
 def _object(path: Path, place: str, item: object) -> tuple[str, Iterable[tuple[str, Any]]]:
