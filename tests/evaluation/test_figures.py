@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 from runs import MARK, is_reader, number_of, policy, read_lines, write_lines, write_tasks
-from standin import call, completion, standin
+from standin import call, completion, error, standin
 
 from vps.errors import InputError
 from vps.evaluation import batch, compare, evaluate, score
@@ -193,3 +193,11 @@ def test_an_images_questions_are_resampled_together_unless_it_is_the_only_one(tm
             evaluate(tasks, run := tmp_path / f"run{images}", model=server.model, strategy="direct")
             assert compare(run, run).groups == groups
             assert compare(run, run, by="question").groups == 6
+
+
+def test_a_score_of_zero_from_refused_requests_names_its_cause(tmp_path, cli):
+    write_tasks(tmp_path, 2)
+    with standin(lambda seen: error(400, "Unknown field foo")) as server:
+        run = cli("eval", "tasks.jsonl", "--out", "run", "-m", server.model, "--strategy", "direct")
+    assert "2 × no answer" in run.stderr
+    assert "Unknown field foo" in (tmp_path / "run/report.html").read_text().partition("<table")[0]

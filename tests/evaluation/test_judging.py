@@ -29,6 +29,8 @@ def test_the_judge_sees_every_answer_and_is_named(tmp_path):
         summary = run(tmp_path, server, judge=judge.model)
     assert (summary.correct, summary.total, judge.count) == (2, 4, 3)
     assert summary.scorer.startswith("fair")
+    spent = summary.usage["judge"]
+    assert (spent.calls, spent.input_tokens) == (3, sum(seen.tokens for seen in judge.seen))
     assert compare(tmp_path / "run", tmp_path / "run").a.accuracy == 50
 
 

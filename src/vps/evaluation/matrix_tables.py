@@ -19,7 +19,9 @@ def matrix_blocks(matrix: Matrix) -> list[Table | str]:
 
 
 def mean_tokens(cell: Cell) -> float:
-    return sum(usage.tokens for usage in cell.summary.usage.values()) / cell.summary.total
+    """What answering takes; a judge is no part of that."""
+    usage = cell.summary.usage
+    return (usage["main"].tokens + usage["reader"].tokens) / cell.summary.total
 
 
 def _accuracies(matrix: Matrix) -> Table:

@@ -17,9 +17,11 @@ def headline(summary: Summary) -> str:
 
 
 def shortfalls(summary: Summary) -> list[str]:
-    """Why the run is not complete."""
+    """Why the run is not complete, and the failures that it counted as wrong."""
+    # A server that refuses every request would otherwise look like a model that knows nothing.
+    failures = [f"{n} × no answer: {reason}" for reason, n in summary.failure_reasons.items()]
     if summary.complete:
-        return []
+        return failures
     counts = {
         "lost to an outage": summary.outages,
         "stopped by a bad input": summary.bad_inputs,
@@ -31,6 +33,7 @@ def shortfalls(summary: Summary) -> list[str]:
         f"The run is not complete. Of {summary.planned} episodes: {left}. "
         "None of these counts as wrong, and the same command goes on with them.",
         *(f"{count} × {reason}" for reason, count in summary.setback_reasons.items()),
+        *failures,
     ]
 
 

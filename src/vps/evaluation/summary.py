@@ -60,6 +60,7 @@ class Summary(BaseModel):
     unfinished: int  # ended without an answer, for any reason of the model's
     unfinished_rate: float | None
     unfinished_reasons: dict[str, int]
+    failure_reasons: dict[str, int] = {}  # the commonest of `model_failure`, in words
     truncated: dict[str, int]  # by role: episodes in which a reply ran into its token limit
     unread_tiles: int
     completed: Accuracy | None  # among the episodes that ended with an answer
@@ -84,6 +85,7 @@ class Tally:
         self.rows: list[Row] = []
         self._spans: list[tuple[float, float]] = []
         self._stops: Counter[str] = Counter()
+        self._failures: Counter[str] = Counter()
         self._truncated: Counter[str] = Counter()
         self._tools: defaultdict[str, ToolUse] = defaultdict(ToolUse)
         self._usage: defaultdict[str, Usage] = defaultdict(Usage)
@@ -100,6 +102,8 @@ class Tally:
         self._detections.add(line)
         if line.status != "answered":
             self._stops[episode.outcome.stop] += 1
+        if line.status == "failed" and episode.outcome.reason:
+            self._failures[episode.outcome.reason] += 1
         self._unreadable += bool(line.score and line.score.unreadable)
         self._truncated.update({c.role for c in episode.calls if c.reply and c.reply.truncated})
         for role, usage in episode.usage.items():
@@ -140,6 +144,7 @@ class Tally:
             unfinished=self._stops.total(),
             unfinished_rate=percent(self._stops.total(), len(rows)),
             unfinished_reasons=dict(self._stops.most_common()),
+            failure_reasons=dict(self._failures.most_common(10)),
             truncated={role: self._truncated[role] for role in self._usage},
             unread_tiles=self._unread_tiles,
             completed=accuracy.accuracy_of(answered) if scored else None,
