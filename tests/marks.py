@@ -12,6 +12,7 @@ from scipy import ndimage
 from sight import GROUND
 
 RED, ORANGE = (255, 0, 0), (255, 130, 0)
+_ASKS = r'- "(objects|size|match)"'
 
 
 def paint(path, size, marks=(), decoys=(), **options):
@@ -36,7 +37,7 @@ def blobs(image):
 def kind(seen):
     """Which of finding's three requests this is."""
     return {"objects": "scan", "size": "size", "match": "check"}[
-        re.search(r'- "(objects|size|match)"', seen.text)[1]
+        re.search(_ASKS, seen.text)[1]
     ]
 
 
@@ -55,6 +56,11 @@ def finder(size=None, fields=None):
         return json.dumps(verdict | {"fields": fields})
 
     return handle
+
+
+def finding_or(handler):
+    """Answers finding's requests, and leaves all others to `handler`."""
+    return lambda seen: (finder() if re.search(_ASKS, seen.text) else handler)(seen)
 
 
 def assert_boxes(found, marks, pixels=3):
