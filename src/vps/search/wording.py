@@ -22,7 +22,7 @@ _NUMBERS |= {word: 10 * n for n, word in enumerate(_TENS.split(), 2)}
 _DENIED_BEFORE = re.compile(
     r"(?:\b(?:not|cannot|never|neither|nor|no|if|whether|than|unlike|except|instead of"
     r"|rules? out)|n't)"
-    r"(?: (?:be|an?|the|on|to|in|at|option|choice|really|think|it|is|it's|see|look))*[ (\[\"']*$",
+    r"(?: (?:be|an?|the|on|to|in|at|option|choice|really|think|it|is|it's|see|look))*[ (\[\"']*\Z",
     re.I,
 )
 _DENIED_AFTER = re.compile(
