@@ -198,3 +198,10 @@ def test_visual_probe_one_level_or_all(write, jpeg, tmp_path):
     both = list(load_tasks(tmp_path))
     assert [task.category for task in both] == ["visual_probe_easy", "visual_probe_hard"]
     assert both[0].group != both[1].group
+
+
+def test_a_benchmarks_empty_box_or_wrapped_json_does_not_refuse_it(write, jpeg):
+    write("direct_attributes/a.jpg", jpeg())
+    text = '{"bbox": [[5, 5, 0, 9]],\n "question": "Shade?", "options": ["teal", "rust"]}'
+    (task,) = load_tasks(write("direct_attributes/a.json", text).parent)
+    assert (task.question, task.boxes) == ("Shade?", [])

@@ -140,6 +140,7 @@ def test_the_answer_may_be_a_text_or_a_letter(write, options, answer, right):
         ("t.csv", CSV.replace("07,None", "07,D"), "line 2: the answer 'D' is none"),
         ("t.csv", CSV.replace("red,None,07,None", "B,A,C,A"), r"write \(A\) or \(B\)"),
         ("t.csv", CSV.replace("red,None", "red,"), "line 2: option B is empty"),
+        ("t.csv", "image,question,A,B,C,D,E\nimg/a.jpg,?,1,2,,,5", "line 2: option C is empty"),
         ("t.csv", CSV.replace("How many", "Say, how many"), "line 3: more cells"),
         ("t.csv", CSV.replace("How many", '"How many'), "line 3: a quotation mark"),
         ("t.csv", CSV.replace("How many cranes?", ""), "line 3: question is missing"),

@@ -133,3 +133,9 @@ def test_rotations_put_the_right_option_in_every_place(count, data):
         assert t.options == [options[n] for n in t.option_order]
         assert (t.rotation_of, t.group) == ("q", "q")
         assert rotations(t) == [t]
+
+
+@pytest.mark.parametrize(("reply", "right"), [("(B) brass", True), ("Answer: A", False)])
+def test_options_left_in_the_question_are_still_answered_by_letter(reply, right):
+    task = Task(id="1", image=b"", question="The latch? A.wood B.brass Choose.", answer="B")
+    assert score_by_rules(task, reply).correct is right

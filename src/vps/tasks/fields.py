@@ -131,7 +131,8 @@ def read_options(row: Row) -> tuple[list[str], list[str]]:
         prefix = "option_" if "option_b" in row.values else ""
         while (column := prefix + letter(len(columns)).lower()) in row.values:
             columns.append(column)
-        if prefix + letter(len(columns) + 1).lower() in row.values:
+        later = range(len(columns) + 1, len(columns) + (4 if columns else 2))
+        if any(prefix + letter(index).lower() in row.values for index in later):
             raise row.error(f"option {letter(len(columns))} is empty, but a later one is not")
         cells = [row.values[column] for column in columns]
     if any(cell is None or isinstance(cell, list | dict) or not as_text(cell) for cell in cells):

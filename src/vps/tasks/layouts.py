@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from vps.errors import InputError
+from vps.geometry import Box
 from vps.tasks.fields import (
     find_file,
     gold_letters,
@@ -78,6 +79,14 @@ def _question_fields(row: Row, text: str | None, answer: str | None) -> dict[str
     return {"question": question, "options": options, "answer": answer}
 
 
+def _benchmark_boxes(row: Row, *, sized: bool = False) -> list[Box]:
+    """Boxes only feed the hit rates, so a bad one must not cost a file that nobody can mend."""
+    try:
+        return read_boxes(row, "bbox", sized=sized)
+    except InputError:
+        return []
+
+
 def vstar_folder(folder: Path, seed: int) -> Rows:
     """V*Bench's files beside each image, whose first option is always the right one."""
     for category in sorted(p for p in [folder, *folder.iterdir()] if p.name in VSTAR_FOLDERS):
@@ -93,7 +102,7 @@ def vstar_folder(folder: Path, seed: int) -> Rows:
                     "question": row.text("question"),
                     "options": read_options(row)[0],
                     "answer": "A",
-                    "boxes": read_boxes(row, "bbox", sized=True),
+                    "boxes": _benchmark_boxes(row, sized=True),
                     "group": labels.stem,
                     "category": category.name,
                 }
@@ -111,7 +120,7 @@ def _vstar_table(path: Path) -> Rows:
         image = fields["image"]
         if isinstance(image, Path) and (labels := find_file(image.parent, f"{image.stem}.json")):
             for gold in read_rows(labels):
-                fields |= {"boxes": read_boxes(gold, "bbox", sized=True), "group": image.stem}
+                fields |= {"boxes": _benchmark_boxes(gold, sized=True), "group": image.stem}
         fields |= _question_fields(row, row.text("text"), row.text("label"))
         fields |= {"id": row.text("question_id"), "category": row.text("category")}
         yield row, make_task(row, used, **fields)
@@ -182,7 +191,7 @@ def _zoom_bench(path: Path) -> Rows:
         fields |= _question_fields(row, row.text("query", "prompt"), row.text("response", "answer"))
         fields |= {
             "id": row.text("id") or f"{path.stem}/{number}",
-            "boxes": read_boxes(row, "bbox"),
+            "boxes": _benchmark_boxes(row),
             "category": row.text("question_type"),
         }
         yield row, make_task(row, used, **fields)

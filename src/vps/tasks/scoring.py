@@ -12,6 +12,7 @@ _NUMBER = re.compile(r"-?\d+(?:[.,]\d+)*")
 _ARTICLES = ("a", "an", "the")
 _LINKS = ("is", "are", "was", "it's", "says", "reads", "shows", "number", "word", "as", "be")
 _TRUTH = {"true": "yes", "false": "no"}
+_HOLDS_OPTIONS = re.compile(r"\bA[.):].*\bB[.):]", re.S)  # which could not be split out
 _SCALES = {"hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
 _CORRECTS = r"actually|(?:no,? )?wait"
 _CONCLUDES = r"so|therefore|in total|the (?:number|count|total) is"
@@ -35,6 +36,9 @@ def score_by_rules(task: Task, reply: str) -> Score:
         else:
             chosen = [choice] if (choice := read_choice(reply, task.options)) else []
         verdict = chosen == right if chosen else None
+    elif re.fullmatch("[A-J]", task.answer) and _HOLDS_OPTIONS.search(task.question):
+        choice = read_choice(reply, [""] * 10)
+        verdict = choice == task.answer if choice else None
     elif not stated:
         verdict = None
     elif _NUMBER.fullmatch(number := " ".join(words(task.answer)).strip("$€£¥% ")):

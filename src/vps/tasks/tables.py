@@ -99,7 +99,7 @@ def _records(path: Path, choices: list[tuple[str, ...]], skip: Collection[str]) 
             raise InputError(f"{path} holds NUL bytes; save it as CSV UTF-8 or JSON Lines.")
         if re.match(r"\[\s*[{\]]", start):
             yield from _json_array(path, file)
-        elif re.match(r"\{[ \t]*[\r\n]", start):  # one object over several lines
+        elif re.match(r"\{(?:[^\r\n]*[,\[{])?[ \t]*[\r\n]", start):  # one object over several lines
             yield _object(path, "row 1", _parse(path, file.read(), 1))
         elif start.startswith("{") or path.suffix.lower() in (".jsonl", ".ndjson", ".json"):
             for number, line in enumerate(file, 1):
