@@ -65,6 +65,7 @@ SAVED = {
     "trailing-commas.csv": CSV.replace("\n", ",,\n"),
     "joined.csv": CSV.replace("\n2,", "\n" + CSV.splitlines()[0] + "\n2,"),
     "windows-paths.csv": CSV.replace("img/a", ".\\IMG\\A").replace("img/b", "img\\b"),
+    "decimal-ids.csv": CSV.replace("\n1,", "\n1.0,").replace("\n2,", "\n2.0,"),
     "letter.csv": CSV.replace("07,None", "07,(b)"),
     "letter-and-text.csv": CSV.replace("07,None", "07,B. None"),
     "one-box.csv": CSV.replace("[[", "[").replace("]]", "]"),

@@ -1,8 +1,7 @@
 """Results to compare: a run folder, or a table from any other tool."""
 
 import math
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from vps import tasks
@@ -46,12 +45,12 @@ def _table(name: str, path: Path) -> Results:
     for cells in tasks.read_rows(path, ["id", "correct"]):
         status = cells.text("status")
         row = Row(
-            id=cells.text("id") or "",
-            replicate=_whole(cells.text("replicate") or "1"),
+            id=cells.key("id") or "",
+            replicate=cells.key("replicate") or "1",
             correct=_truth(cells, "correct"),
             completed=_truth(cells, "completed") if cells.text("completed") else _ended(status),
             tool_calls=_count(cells, "tool_calls"),
-            group=cells.text("group"),
+            group=cells.key("group"),
         )
         if (row.id, row.replicate) in rows:
             raise cells.error(
@@ -60,16 +59,7 @@ def _table(name: str, path: Path) -> Results:
         if groups.setdefault(row.id, row.group) != row.group:
             raise cells.error(f"the id {row.id!r} was in another group above")
         rows[row.id, row.replicate] = row
-    listed = list(rows.values())
-    if all(re.fullmatch(r"\d+[.,]0+", row.id) for row in listed):  # a column saved as decimals
-        listed = [replace(row, id=_whole(row.id)) for row in listed]
-    return Results(name, listed)
-
-
-def _whole(text: str) -> str:
-    """One spelling for a whole number, which a spreadsheet may save as 2.0 or 2,00."""
-    found = re.fullmatch(r"(\d{1,18})([.,]0+)?", text)
-    return str(int(found[1])) if found else text
+    return Results(name, list(rows.values()))
 
 
 def _ended(status: str | None) -> bool | None:
@@ -78,8 +68,8 @@ def _ended(status: str | None) -> bool | None:
 
 
 def _truth(cells: tasks.Row, column: str) -> bool:
-    text = cells.text(column) or ""
-    word = _whole(text.lower())
+    text = cells.key(column) or ""
+    word = text.lower()
     if word not in _TRUE + _FALSE:
         raise cells.error(f"{column} is {text!r}; write true or false, or 1 or 0")
     return word in _TRUE

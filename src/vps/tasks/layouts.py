@@ -59,13 +59,13 @@ def _own(path: Path) -> Rows:
             question, options = split_options(question)
             answer = gold_letters(row, answer, options, by_letter=True) if options else answer
         fields |= {
-            "id": row.text("id") or str(number),
+            "id": row.key("id") or str(number),
             "question": question,
             "options": options,
             "answer": answer,
             "boxes": read_boxes(row, "boxes"),
-            "group": row.text("group") or fields.get("group"),
-            "rotation_of": row.text("rotation_of"),
+            "group": row.key("group") or fields.get("group"),
+            "rotation_of": row.key("rotation_of"),
             "category": row.text("category"),
         }
         yield row, make_task(row, used.union(columns, [asked]), **fields)

@@ -39,6 +39,11 @@ class Row(NamedTuple):
                 return as_text(value)
         return None
 
+    def key(self, name: str) -> str | None:
+        """A cell that names something, such as an id: a spreadsheet may save 2 as 2.0 or 2,00."""
+        text = self.text(name)
+        return text and re.sub(r"^(\d+)[.,]00?$", r"\1", text)
+
 
 def as_text(value: object) -> str:
     """A cell as it was typed: tables store the count 3 as 3.0 once its column has a gap."""
