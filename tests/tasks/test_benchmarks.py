@@ -205,3 +205,11 @@ def test_a_benchmarks_empty_box_or_wrapped_json_does_not_refuse_it(write, jpeg):
     text = '{"bbox": [[5, 5, 0, 9]],\n "question": "Shade?", "options": ["teal", "rust"]}'
     (task,) = load_tasks(write("direct_attributes/a.json", text).parent)
     assert (task.question, task.boxes) == ("Shade?", [])
+
+
+def test_a_request_for_several_letters_stays_in_the_question(write, jpeg):
+    write("a.jpg", jpeg())
+    prompt = "Which are open?\nA) door\nB) gate\nAnswer with the letter of every one that is."
+    row = {"id": 1, "task": "visual_search", "prompt": prompt, "answer": "BA", "image_1": "a.jpg"}
+    (task,) = load_tasks(write("TIR-Bench.json", json.dumps([row])))
+    assert (task.answer, task.question.endswith("every one that is.")) == ("A,B", True)

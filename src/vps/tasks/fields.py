@@ -21,8 +21,11 @@ from vps.tasks.task import Task
 
 _LABEL = re.compile(r"(?:^|(?<=\s))(?:\(([A-Z])\)[.:]?|([A-Z])(?:[.):](?=\s)|[\uff0e、\uff09]))")
 _LETTER_REQUEST = re.compile(
-    r"^(?:please )?(?:answer|respond|reply|select|choose)\b.*\bletter\b.*$", re.I | re.M
+    r"^(?!.*\b(?:all|each|every|more|multiple|several)\b)"
+    r"(?:please )?(?:answer|respond|reply|select|choose)\b.*\bletter\b.*$",
+    re.I | re.M,
 )
+_LIST_COLUMNS = ["options", "choices"]
 
 
 def make_task(row: Row, used: Collection[str], **fields: Any) -> Task:
@@ -120,7 +123,7 @@ def read_boxes(row: Row, name: str, *, sized: bool = False) -> list[Box]:
 
 def read_options(row: Row) -> tuple[list[str], list[str]]:
     """The options, from a list or from the columns A, B, …, and the columns that held them."""
-    columns: list[str] = [name for name in ("options", "choices") if name in row.values][:1]
+    columns = [name for name in _LIST_COLUMNS if name in row.values][:1]
     if columns:
         cells = row.values[columns[0]]
         if isinstance(cells, dict):
@@ -149,7 +152,7 @@ def read_options(row: Row) -> tuple[list[str], list[str]]:
 def split_options(text: str) -> tuple[str, list[str]]:
     """A question and the options written into it, or the text whole where that is unclear.
 
-    A request for a letter goes too, since the prompt makes its own.
+    A request for one letter goes too, since the prompt makes its own.
     """
     labels = list(_LABEL.finditer(text))
     own_lines = [m for m in labels if not text[: m.start()].rpartition("\n")[2].strip()]
