@@ -8,7 +8,9 @@ import sys
 import threading
 from pathlib import Path
 
+import pillow_heif
 import pytest
+import tifffile
 from marks import assert_boxes, blobs, finder, kind, paint
 from PIL import ExifTags, Image
 from standin import error, standin
@@ -172,3 +174,36 @@ def test_bad_input_is_refused_before_any_call(photos, changes, words):
     with standin(finder()) as server, pytest.raises(vps.InputError, match=words):
         vps.find(**{"paths": photos, "what": "mark", "model": server.model} | changes)
     assert not server.count
+
+
+def test_a_damaged_page_does_not_cost_the_others(tmp_path):
+    page = Image.open(paint(tmp_path / "a.png", (400, 300), [MARK]))
+    path = tmp_path / "scan.tif"
+    page.save(path, save_all=True, append_images=[page, page], compression="tiff_adobe_deflate")
+    with tifffile.TiffFile(path) as tiff:
+        start = tiff.pages[1].dataoffsets[0]
+    with path.open("r+b") as file:
+        file.seek(start)
+        file.write(b"\xff" * 60)
+    with standin(finder()) as server:
+        found = vps.find(path, "mark", model=server.model)
+    assert [thing.page for thing in found.objects] == [1, 3]
+    assert [(gap.page, "damaged" in gap.reason) for gap in found.unread] == [(2, True)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_in_an_old_encoding_can_be_listed(photos, tmp_path):
+    (photos / "caf\udce9.png").write_text("no picture")
+    with standin(finder()) as server:
+        vps.find(photos, "mark", out=tmp_path / "run", model=server.model)
+    assert table(tmp_path / "run" / "unread.csv")[0]["file"].endswith("caf\\xe9.png")
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp", "tif", "heic", "avif"])
+def test_the_position_is_read_from_other_formats(tmp_path, suffix):
+    pillow_heif.register_heif_opener()
+    exif = Image.Exif()
+    exif[ExifTags.IFD.GPSInfo] = {1: "N", 2: (10.0, 30.0, 0.0), 3: "W", 4: (20.0, 15.0, 0.0)}
+    photo = paint(tmp_path / f"a.{suffix}", (200, 200), [MARK], exif=exif.tobytes())
+    with standin(finder()) as server:
+        assert vps.find(photo, "mark", model=server.model).objects[0].camera == (10.5, -20.25, None)

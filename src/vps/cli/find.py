@@ -71,7 +71,7 @@ def find(
     if (more := len(findings.unread) - UNREAD_SHOWN) > 0:
         remarks.print(f"And {more:,} more, which --json and unread.csv list.")
     if findings.stopped:
-        remarks.print(plain(findings.stopped + ("" if out else " Without --out, nothing is.")))
+        remarks.print(plain(findings.stopped + ("" if out else " Only --out saves a run.")))
     if out:
         remarks.print(plain(f"Wrote {out / 'report.html'} and {out / 'objects.csv'}."))
     if not findings.complete:

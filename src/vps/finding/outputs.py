@@ -13,6 +13,7 @@ from typing import Any
 
 from PIL import Image
 
+from vps.errors import InputError
 from vps.evaluation.lines import digest
 from vps.evaluation.reporting import write_csv
 from vps.evaluation.storage import replacing, writing
@@ -37,7 +38,10 @@ async def save_crops(
     for thing in line.objects:
         box = crop_around(thing.box, line.pages[thing.page].box)
         region = Region(source=picture.source.id, page=thing.page, box=box)
-        jpeg = await picture.jpeg(View(region=region, size=box.size.within(CROP_PIXELS)))
+        try:
+            jpeg = await picture.jpeg(View(region=region, size=box.size.within(CROP_PIXELS)))
+        except InputError:
+            continue  # its margin is damaged, which the unread tiles tell
         thing.crop = f"{CROPS}/{stem}-{digest(line.path, thing.page, thing.box)[:12]}.jpg"
         with writing(folder.crops):
             await asyncio.to_thread((folder.path / thing.crop).write_bytes, jpeg)

@@ -10,6 +10,7 @@ from vps.evaluation.tables import Table, as_text
 from vps.geometry import Box, Size
 from vps.images.camera import Position
 from vps.models import Usage
+from vps.models.messages import Text
 from vps.search.episode import Episode, Role
 
 
@@ -39,7 +40,7 @@ class Unread(BaseModel):
     file: str
     page: int | None = None
     box: Box | None = None
-    reason: str
+    reason: Text
 
     def __str__(self) -> str:
         part = f", page {self.page}, {list(self.box)}" if self.box else ""

@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from vps.errors import ModelFailure, Outage
+from vps.errors import InputError, ModelFailure, Outage
 from vps.geometry import Box, enclosing
-from vps.images import Region
+from vps.images import Region, View
 from vps.models import ToolCall
 from vps.search.episode import Evidence, GridStarted, Outcome, Record, Step, Stop, Tile
 from vps.search.finding import listing, pointing, scale
@@ -67,8 +67,8 @@ class _Finding:
         if scale.worth_estimating(search, page.whole.box):
             view = search.detail("main", page.whole, search.crop_pixels)
             with suppress(*_SETBACKS):  # full resolution loses nothing
-                estimate = await listing.estimate_size(search, view, self._what)
-                self._size = scale.guessed_size(estimate)
+                ask = partial(listing.estimate_size, search, view, self._what)
+                self._size = scale.guessed_size(await self._request(view, ask))
 
     async def search_page(self, page: Page) -> None:
         search, whole = self._search, page.whole
@@ -108,7 +108,7 @@ class _Finding:
             size = scale.scored_size(self._search, self._size)
             read = partial(pointing.point_at_objects, self._search, tile.view, self._what, size)
         try:
-            seen = await self._request(read)
+            seen = await self._request(tile.view, read)
             tile.record = _summary(seen)
         except _SETBACKS as error:
             seen, tile.error = Listing([]), str(error)
@@ -127,7 +127,7 @@ class _Finding:
         step, verdict = self._step("zoom_in", crop), None
         try:
             verdict = await self._request(
-                partial(check, search, view, candidate, self._what, search.fields)
+                view, partial(check, search, view, candidate, self._what, search.fields)
             )
             step.views = [view]
             step.text = f"{'Kept' if verdict.passed else 'Dropped'}: {verdict.sighting.note}"
@@ -137,7 +137,7 @@ class _Finding:
         search.emit(step)
         return verdict
 
-    async def _request(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _request(self, view: View, work: Callable[[], Awaitable[T]]) -> T:
         async with self._requests:
             if len(self._outages) >= OUTAGES_IN_A_ROW:
                 raise Outage(str(self._outages[-1]))
@@ -146,8 +146,20 @@ class _Finding:
             except Outage as error:
                 self._outages.append(error)
                 raise
+            except CapReached:
+                raise CapReached("The budget ran out before it.") from None
+            except InputError as error:
+                if await self._can_show(view):
+                    raise  # a setting is at fault, and every other tile would fail too
+                raise ModelFailure(str(error)) from None
             self._outages.clear()
             return result
+
+    async def _can_show(self, view: View) -> bool:
+        """Damage on a later page, or in one tile of a file, shows only when it is drawn."""
+        with suppress(InputError):
+            return bool(await self._search.pictures[view.region.source].jpeg(view))
+        return False
 
     def _step(self, tool: str, region: Region) -> Step:
         search = self._search

@@ -8,8 +8,8 @@ from vps.search.state import Search
 # A thing's longer side as a reader that writes JSON should see it, in pixels.
 LEAST_SEEN, AMPLE = 16, 64
 MOST_SHRINK_ON_A_GUESS = 4
-# A reader that only scores needs the thing to fill a third of a tile's side.
-SIZES_IN_A_SCORED_TILE = 3
+# A reader that only scores needs the thing to fill much of its tile.
+SIZES_IN_A_SCORED_TILE = 3.5
 SCORED_OVERLAP = 0.25
 
 
