@@ -36,10 +36,11 @@ TASKS = {  # by id: question, gold answer, category
 
 
 def weak(seen):
-    if seen.tools and "Be careful" in seen.text:
+    main = "response_format" not in seen.body
+    if main and "Be careful" in seen.text:
         looked = "Evidence: [0, 0, 0.1, 0.1] grass\nAnswer: green"
         return looked if seen.results else call("zoom_in", boxes=[0, 0, 0.1, 0.1])
-    if seen.tools and "Take your time" in seen.text:
+    if main and "Take your time" in seen.text:
         return call("zoom_in", boxes=[0, 0, 0.1, 0.1])
     return searcher()(seen)
 

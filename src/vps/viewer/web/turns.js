@@ -69,7 +69,8 @@ function turnChapter(scene, turn, index) {
           grids.map((grid) => tileMap(scene, grid, grids.length > 1)),
         ),
       el(".record"),
-      turn.steps.map((step) => stepBody(scene, step)),
+      cropsView(scene, turn.steps),
+      turn.steps.map(wordsView),
       turn.steps.some((step) => step.text) &&
         folded(
           "Calls and results",
@@ -118,14 +119,16 @@ function turnHeading(story, { steps }, grids, views) {
   };
 }
 
-function stepBody(scene, step) {
-  if (step.failed) return notice(step.text);
-  if (!step.views.length) return !step.tiles.length && el("pre", {}, step.text);
-  const title = step.shown || !scene.story.outcome ? "What the model saw" : "Cut, but never shown";
-  const figures = step.views.map((view) => seenFigure(scene, view, title));
-  return besideGold(
-    scene,
-    figures,
-    step.views.map((view) => view.region),
-  );
+function cropsView(scene, steps) {
+  const figures = steps.flatMap(({ views, shown }) => {
+    const title = shown || !scene.story.outcome ? "What the model saw" : "Cut, but never shown";
+    return views.map((view) => seenFigure(scene, view, title));
+  });
+  const regions = steps.flatMap(({ views }) => views.map(({ region }) => region));
+  return figures.length > 0 && besideGold(scene, figures, regions);
+}
+
+/** A mistake, or what a tool of the user's own said. */
+function wordsView({ failed, text, tiles, views }) {
+  return failed ? notice(text) : !tiles.length && !views.length && el("pre", {}, text);
 }
