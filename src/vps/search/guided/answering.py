@@ -12,7 +12,7 @@ from vps.search.answers import letter, stated_answer
 from vps.search.guided.sightings import shares
 from vps.search.state import Search, together
 
-BRIEF_TOKENS = 48
+RAMBLING = 256  # tokens: a small model that writes more is repeating itself
 VIEWS_READ = 3  # for a free-form answer
 
 Weighted = Sequence[tuple[View, float]]
@@ -30,10 +30,8 @@ class Asker:
         return main.in_process and main.can_score and not main.family.writes_json
 
     async def write(self, views: Sequence[View], **values: object) -> str:
-        small = not self.search.models["main"].family.writes_json
-        messages = self._messages(views, **values)
-        limit = BRIEF_TOKENS if small and not self.history and len(views) == 1 else None
-        reply = await self.search.call("main", messages, max_tokens=limit)
+        limit = None if self.search.models["main"].family.writes_json else RAMBLING
+        reply = await self.search.call("main", self._messages(views, **values), max_tokens=limit)
         return stated_answer(reply.message.text)
 
     async def choose(self, views: Weighted) -> str:

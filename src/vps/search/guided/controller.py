@@ -24,6 +24,8 @@ class GuidedController:
         calls = Calls(search)
         self._question = question
         self._hunts = [Hunt(search, calls, t, 1 / len(things), question.counts) for t in things]
+        if len(self._hunts) == 2:
+            self._hunts[0].partner, self._hunts[1].partner = self._hunts[::-1]
         pixels = sum(page.whole.box.area for page in search.pages.values())
         lone = len(search.pages) == 1 and not search.settings.thorough
         self._small = lone and pixels <= SMALL * search.tile_pixels

@@ -44,11 +44,13 @@ COLOURS = _words(
     " beige dark bright pale"
 )
 
+COLOUR_NOUNS = _words("color colors colour colours coloring colouring hue shade tint tone")
+
 PICTURE = _words("image picture photo photograph scene frame shot view page camera viewer")
 
 # What is asked about a thing, as against the thing.
-ASPECTS = _words(
-    "color colors colour colours coloring colouring hue shade tint tone material kind type sort"
+ASPECTS = COLOUR_NOUNS | _words(
+    "material kind type sort"
     " shape size pattern texture pose posture breed species brand model style name number numbers"
     " count total amount word words text letter letters digit digits writing state condition"
     " appearance position location placement place side sides part half corner direction way"
@@ -59,6 +61,11 @@ ASPECTS = _words(
     " former latter same other thing things object objects item items subject hand"
     " look glance edge close first second true false"
     " weather season time day night setting mood atmosphere activity event"
+)
+
+READING = _words(
+    "read reads written write printed say says named word words text letter letters digit digits"
+    " number name title price date writing spelled"
 )
 
 # As steps in a picture: x runs to the right, and y down.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import AsyncGenerator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -12,38 +11,25 @@ from vps.models import ToolCall
 from vps.search.episode import Step
 from vps.search.grid import sweep
 from vps.search.guided.calls import Calls
-from vps.search.guided.sightings import ZOOM, Lead, Sighting, distinct, read_grid, shares
+from vps.search.guided.sightings import (
+    SURE,
+    ZOOM,
+    Candidate,
+    Lead,
+    Sighting,
+    distinct,
+    read_grid,
+    shares,
+)
 from vps.search.scoring import ask_presence
 from vps.search.state import Search, together
 
-SURE = 3  # log-odds
 AT_ONCE = 3  # leads or tiles followed in one turn
-CHECKS = 12  # crops for the leads of one question
-RIVALS = 2  # candidates that are followed to the end
+CHECKS = 12  # leads for one thing
+RIVALS = 3  # candidates that are followed to the end
 ENLARGED = 4  # times: closer than this shows nothing more
 
 Turns = AsyncGenerator[list[ToolCall], None]
-
-
-@dataclass
-class Candidate:
-    """One place, in ever closer views."""
-
-    views: list[Sighting]
-
-    @property
-    def odds(self) -> float:
-        return max(sighting.odds for sighting in self.views)
-
-    @property
-    def merit(self) -> float:
-        first = self.views[0]
-        return first.merit + (self.odds - first.odds) / 2
-
-    @property
-    def closest(self) -> Sighting:
-        """The closest view that still shows the thing."""
-        return [s for s in self.views if s.odds >= min(self.odds - SURE, SURE)][-1]
 
 
 @dataclass
@@ -53,6 +39,7 @@ class Hunt:
     thing: str | None  # None: whatever the question asks about
     share: float = 1  # of the question's budget
     every: bool = False  # whether to go on after a first find
+    partner: "Hunt | None" = None  # for the thing that this one is compared with
     glance: Sighting | None = None
     prominent: bool = False  # it was plain at a glance
     _tiles: list[Sighting] = field(default_factory=list)
@@ -73,7 +60,11 @@ class Hunt:
 
     @property
     def found(self) -> bool:
-        return self.prominent or any(best.odds > 0 for best in self.candidates[:1])
+        return self.prominent or any(best.confirmed for best in self.candidates[:1])
+
+    @property
+    def sure(self) -> bool:
+        return any(best.odds > SURE for best in self.candidates[:1])
 
     async def look(self) -> None:
         """Glance at the whole picture, which costs one tile."""
@@ -82,7 +73,7 @@ class Hunt:
             return
         (page,) = search.pages.values()
         view = search.detail("main", page.whole, search.models["main"].family.tile_pixels)
-        if glance := await self._ask(view):
+        if self._scores and (glance := await self._ask(view)):
             self.glance = glance
             legible = bool(glance.spots) or search.overview(page).shrink < 2
             self.prominent = glance.odds > SURE and legible
@@ -91,7 +82,7 @@ class Hunt:
         if self.glance and self.prominent:
             self._checked = [Candidate([self.glance])]
         else:
-            for stage in (self._scan, self._narrow, self._check):
+            for stage in (self._scan, self._narrow, self._check, self._check_partner):
                 async for calls in stage():
                     yield calls
         async for calls in self._close_in():
@@ -104,7 +95,7 @@ class Hunt:
             self._tiles = read_grid(search, await sweep(search, self._query))
             return
         pages: set[int] = set()
-        while len(pages) < len(search.pages) and (self.every or not self._sure(self._tiles)):
+        while len(pages) < len(search.pages) and (self.every or not self.sure):
             largest = max(page.whole.box.area for page in search.pages.values())
             calls = [self.calls.grid(self._n(largest, len(search.pages)), self._query)]
             yield calls
@@ -134,17 +125,27 @@ class Hunt:
             self._tiles = tiles + [tile for tile in self._tiles if tile not in best]
 
     async def _check(self) -> Turns:
-        """Look closely at the most promising places, until no other can beat the best."""
+        """Look closely at the most promising places, until one surely holds the thing."""
         leads = (lead for tile in self._tiles for lead in tile.leads(self._page(tile)))
-        waiting = list(islice(distinct(leads), round(CHECKS * self.share)))
+        waiting = list(islice(distinct(leads), CHECKS))
         while waiting:
             batch, waiting = waiting[:AT_ONCE], waiting[AT_ONCE:]
             calls = [self.calls.zoom(lead.region) for lead in batch]
             yield calls
             self._checked += [Candidate([crop]) for crop in await self._see(batch, calls) if crop]
-            if self._checked and not self.every:
-                to_beat = self.candidates[0].merit
-                waiting = [lead for lead in waiting if lead.promise + SURE / 2 > to_beat]
+            if self._checked and self.sure and not self.every:
+                return
+
+    async def _check_partner(self) -> Turns:
+        """Things that are compared often stand together."""
+        if not (self.partner and self.partner.found and self._checked):
+            return
+        own, near = self.candidates[0], self.partner.candidates[0].views[0]
+        if not self.sure and (best := own.views[0].lead) and near.lead:
+            leads = [best._replace(region=near.lead.region)]
+            calls = [self.calls.zoom(near.lead.region)]
+            yield calls
+            self._checked += [Candidate([crop]) for crop in await self._see(leads, calls) if crop]
 
     async def _close_in(self) -> Turns:
         """Zoom on the best candidates until the thing fills the view."""
@@ -171,15 +172,16 @@ class Hunt:
         unplaced = not tile.spots and self.search.settings.reading == "score"
         return tile.view.shrink > 2 or (unplaced and tile.side**2 > self.search.tile_pixels / 8)
 
-    def _sure(self, tiles: list[Sighting]) -> bool:
-        return any(tile.odds > SURE for tile in tiles)
-
     def _n(self, area: int, grids: int) -> int:
         """Tiles a side, to read `area` at full resolution if the budget holds so many grids."""
         search = self.search
         wanted = round(math.sqrt(area / search.tile_pixels) / (1 - search.settings.overlap))
         affordable = math.isqrt(int(search.budget.reader_calls_left * self.share) // grids)
         return max(2, min(wanted, affordable, 8))
+
+    @property
+    def _scores(self) -> bool:
+        return self.search.settings.reading == "score" and self.search.models["main"].can_score
 
     @property
     def _query(self) -> str | None:
@@ -196,15 +198,15 @@ class Hunt:
             if not step.views:
                 return None
             (view,) = step.views
-            return await self._ask(view, lead) or Sighting(view, lead.source.odds, [], lead)
+            if self._scores:
+                return await self._ask(view, lead)
+            return Sighting(view, lead.source.odds, [], lead)  # the reader's word stands
 
         return await together(map(see, leads, self.calls.steps(calls)))
 
     async def _ask(self, view: View, lead: Lead | None = None) -> Sighting | None:
-        """None where the main model gives no probabilities."""
-        search = self.search
-        if search.settings.reading == "score" and search.models["main"].can_score:
-            with suppress(ModelFailure):
-                reply = await ask_presence(search, "main", view, self.thing)
-                return Sighting.scored(view, reply, lead)
-        return None
+        try:
+            reply = await ask_presence(self.search, "main", view, self.thing)
+        except ModelFailure:  # the other views may do
+            return None
+        return Sighting.scored(view, reply, lead)

@@ -22,6 +22,7 @@ class Question:
     positions: dict[str, Direction] = field(default_factory=dict)
     counts: bool = False  # how many of the first thing there are in the whole picture
     exists: bool = False  # whether the first thing is there at all
+    reads: bool = False  # whether the answer is something written
     unclear: bool = False  # not English, so nothing is known of it
 
 
@@ -46,7 +47,9 @@ def understand(text: str, options: Sequence[str], earlier: Sequence[str] = ()) -
     counts = lead[-1:] in (["many"], ["count"]) or lead[-2:] == ["number", "of"]
     exists = bool(pairs & {("is", "there"), ("are", "there"), ("you", "see")} or "any" in words)
     exists &= not en.QUESTION_WORDS & set(words) and "or" not in words
-    return Question(things, counts=counts and len(found) == 1, exists=exists and len(found) == 1)
+    of_colour = en.COLOUR_NOUNS & set(words) or en.COLOURS & set(split(" ".join(options)))
+    lone, reads = len(found) == 1, bool(en.READING & set(words)) and not of_colour
+    return Question(things, counts=counts and lone, exists=exists and lone, reads=reads)
 
 
 def _positions(words: list[str], things: list[str], options: Sequence[str]) -> dict[str, Direction]:

@@ -11,6 +11,7 @@ from vps.search.episode import Record, Step
 from vps.search.scoring import Spot, find_spots, log_odds, outline
 from vps.search.state import Search
 
+SURE = 3  # log-odds
 # Attention is true to about a sixteenth of a view, so a crop of this share still holds the thing.
 ZOOM = 0.45
 
@@ -42,8 +43,8 @@ class Sighting:
 
     @property
     def merit(self) -> float:
-        """All that speaks for this place. Views of one place err alike, so each counts half."""
-        return self.odds / 2 + (self.lead.promise if self.lead else 0)
+        """All that speaks for its strongest spot."""
+        return self._promise(self.spots[0].weight if self.spots else 1)
 
     @property
     def side(self) -> float:
@@ -62,9 +63,41 @@ class Sighting:
     def leads(self, page: Region) -> list[Lead]:
         side = self.side * ZOOM
         return [
-            Lead(page.at(box.grown(side, side, page.box)), self.merit + 2 * math.log(weight), self)
+            Lead(page.at(box.grown(side, side, page.box)), self._promise(weight), self)
             for box, weight in self.spots
         ] or [Lead(self.view.region, self.merit, self)]
+
+    def _promise(self, weight: float) -> float:
+        """The model's yes and its attention both count, and the view before counts half."""
+        return self.odds / 2 + 2 * math.log(weight) + (self.lead.promise / 2 if self.lead else 0)
+
+
+@dataclass
+class Candidate:
+    """One place, in ever closer views."""
+
+    views: list[Sighting]
+
+    @property
+    def odds(self) -> float:
+        return max(sighting.odds for sighting in self.views)
+
+    @property
+    def confirmed(self) -> bool:
+        """One of many views says yes by chance, so it takes the two best, its tile among them."""
+        lead = self.views[0].lead
+        odds = [sighting.odds for sighting in ([lead.source] if lead else []) + self.views]
+        return sum(sorted(odds)[-2:]) > 0
+
+    @property
+    def merit(self) -> float:
+        first = self.views[0]
+        return first.merit + (self.odds - first.odds) / 2
+
+    @property
+    def closest(self) -> Sighting:
+        """The closest view that still shows the thing."""
+        return [s for s in self.views if s.odds >= min(self.odds - SURE, SURE)][-1]
 
 
 def read_grid(search: Search, step: Step) -> list[Sighting]:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from vps.images import Region, View
 from vps.search.answers import letter, read_choice
 from vps.search.guided.answering import Asker, Weighted, essentials
-from vps.search.guided.hunt import Candidate, Hunt
+from vps.search.guided.hunt import Hunt
 from vps.search.guided.positions import choose_position
 from vps.search.guided.question import Question
-from vps.search.guided.sightings import shares
+from vps.search.guided.sightings import SURE, Candidate, shares
 from vps.search.report import place
 from vps.search.state import PAGES_SHOWN, Search
 from vps.search.wording import words
@@ -32,7 +32,7 @@ async def conclude(asker: Asker, question: Question, hunts: Sequence[Hunt], whol
     ]
     if (whole and not question.positions) or (question.counts and hunts[0].prominent):
         return _message(search, seen, await asker.write(_overviews(search)))
-    answer = await _worked_out(asker, question, hunts) or await _asked(asker, hunts)
+    answer = await _worked_out(asker, question, hunts) or await _asked(asker, question, hunts)
     return _message(search, seen, answer)
 
 
@@ -46,15 +46,20 @@ async def _worked_out(asker: Asker, question: Question, hunts: Sequence[Hunt]) -
     missing = [hunt.thing for hunt in hunts if not hunt.found]
     needed = missing and (question.positions or len(missing) == len(hunts))
     if needed and (answer := _absence(missing[0], options)):
+        if question.reads and not options:  # text is read well even where its bearer is not known
+            guess = await asker.write(_overviews(asker.search))
+            return f"{answer} A guess from the whole picture: {guess}"
         return answer
     if question.positions and (answer := choose_position(question.positions, hunts)):
         return letter(options.index(answer)) if options else answer
     return None
 
 
-async def _asked(asker: Asker, hunts: Sequence[Hunt]) -> str:
+async def _asked(asker: Asker, question: Question, hunts: Sequence[Hunt]) -> str:
     overviews = _overviews(asker.search)
-    views = [pair for hunt in hunts for pair in _views(hunt, overviews)]
+    views = [pair for hunt in hunts for pair in _views(hunt, overviews, question.reads)]
+    if question.reads and not any(hunt.sure for hunt in hunts):
+        views.append((overviews[0], 1))
     if not asker.weighs:
         crops = [hunt.candidates[0].closest.view for hunt in hunts if hunt.candidates]
         if asker.search.models["main"].family.writes_json:
@@ -64,14 +69,17 @@ async def _asked(asker: Asker, hunts: Sequence[Hunt]) -> str:
     return await (asker.choose(views) if asker.search.episode.options else asker.read(views))
 
 
-def _views(hunt: Hunt, overviews: list[View]) -> Weighted:
+def _views(hunt: Hunt, overviews: list[View], reads: bool) -> Weighted:
     """The views that may hold the answer, each with how far to trust it."""
     weighted: list[tuple[View, float]] = []
     for candidate, chance in hunt.likely:
-        views = [sighting.view for sighting in candidate.views]
-        trust = shares([min(sighting.odds, 3) / 2 for sighting in candidate.views])
+        seen, lead = candidate.views, candidate.views[0].lead
+        if reads and lead and lead.source.odds > SURE:  # a crop may have cut the text
+            seen = [lead.source, *seen]
+        views = [sighting.view for sighting in seen]
+        trust = shares([min(sighting.odds, SURE) / 2 for sighting in seen])
         if hunt.prominent:  # it may be large, and then only the overview shows all of it
-            views[0], trust[0] = overviews[0], 1.5 * trust[0]
+            views[0] = overviews[0]
         if chance > 0.05 or not weighted:
             weighted += [(view, chance * share) for view, share in zip(views, trust, strict=True)]
     return weighted
@@ -81,7 +89,7 @@ def _instances(hunt: Hunt) -> list[Candidate]:
     kept: list[Candidate] = []
     for found in hunt.candidates:
         region = found.closest.view.region
-        if found.odds > 0 and all(region.share_in(k.closest.view.region) < 0.2 for k in kept):
+        if found.confirmed and all(region.share_in(k.closest.view.region) < 0.2 for k in kept):
             kept.append(found)
     return kept
 
