@@ -35,6 +35,7 @@ VERBS = _words(
     " say says read reads show shows shown showing display displays see seen find found made make"
     " wear wears hold holds carry doing go goes going get come comes fall falls rest rests resting"
     " hang hangs hanging take takes taken written drawn built set kept put contain contains"
+    " consist consists"
     " belong belongs match matches describe describes visible present appearing featuring"
     " facing pointing heading moving looking walking running flying floating"
 )
@@ -59,7 +60,7 @@ ASPECTS = COLOUR_NOUNS | _words(
     " terms option options choice choices answer question statement description following"
     " main primary dominant predominant overall exact correct general spatial horizontal vertical"
     " former latter same other thing things object objects item items subject hand"
-    " look glance edge close first second true false"
+    " look glance edge close first second true false regard guess"
     " weather season time day night setting mood atmosphere activity event"
 )
 
@@ -86,7 +87,7 @@ NEARER, FARTHER = (
 
 # With these, left and right say which way a thing is turned, and not where it is.
 TURNING = _words(
-    "face faces facing points pointing heading headed moving going turn turns turning turned"
+    "face faces facing point points pointing heading headed moving going turn turns turning turned"
     " leaning tilted arm leg foot eye ear wrist shoulder"
 )
 

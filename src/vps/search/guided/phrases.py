@@ -76,7 +76,7 @@ def _at(words: list[str], index: int) -> str:
 def _is_content(words: list[str], index: int) -> bool:
     before, word, after = (_at(words, index + step) for step in (-1, 0, 1))
     if word == "can":  # the container, unless a clause follows
-        passive = after == "be" and "can" not in words[:index]
+        passive = after == "be" and {"can", "could", "would"}.isdisjoint(words[:index])
         opens_clause = passive or after in en.PRONOUNS | _ARTICLES
         return before.isalpha() and before not in en.PRONOUNS | {"can"} and not opens_clause
     return word[0].isalnum() and word not in _FUNCTION and word not in en.LINKS
@@ -110,7 +110,7 @@ def _introduced(words: list[str], start: int) -> bool:
     if before in en.DETERMINERS - {"that", "this"}:
         return True
     verb = word in en.VERBS or (word.endswith("ed") and word not in en.COLOURS)
-    takes_object = _at(words, start + 1) in en.DETERMINERS
+    takes_object = _at(words, start + 1) in _ARTICLES
     leads = before in en.DETERMINERS | en.LINKS | {"what", "which", "many", "there"}
     return leads and not verb and not takes_object
 

@@ -11,7 +11,17 @@ Direction = tuple[int, int]
 MOST_THINGS = 3
 
 _COMPARING = {"relative", "relation", "compared", "comparison", "respect"}
-_TO_A_REFERENCE = {"side", "than", "from", "versus", "vs", *_COMPARING, *en.DIRECTIONS}
+_TO_A_REFERENCE = {
+    "side",
+    "than",
+    "from",
+    "against",
+    "regard",
+    "versus",
+    "vs",
+    *_COMPARING,
+    *en.DIRECTIONS,
+}
 
 
 @dataclass(frozen=True)
@@ -55,8 +65,8 @@ def understand(text: str, options: Sequence[str], earlier: Sequence[str] = ()) -
 def _positions(words: list[str], things: list[str], options: Sequence[str]) -> dict[str, Direction]:
     said = {*words, *(word for option in options for word in split(option))}
     placed_in_picture = said & {"side", "half", "part", "corner", "where"} or said & en.PICTURE
-    turned = en.TURNING & (said - set(words[:1]))  # "Facing the picture, ..." is about the asker
-    turned |= {"point"} & said - ({"point"} if said & {"view", "reference"} else set())
+    sided = any(a in en.DIRECTIONS and b == "of" for a, b in pairwise(words))
+    turned = en.TURNING & said and not sided and not said & {*_COMPARING, "reference", "view"}
     if not things or turned or (len(things) == 1 and not placed_in_picture):
         return {}
     answers = options or _possible_answers(words, things)
@@ -129,10 +139,19 @@ def _subject(words: list[str], things: list[str]) -> int:
             lead.clear()  # "left" needs its "of"
         after = _TO_A_REFERENCE & set(words[phrase.end :][:1])
         owns_side = words[phrase.end - 1].endswith("'s") and after
-        if _TO_A_REFERENCE & set(lead[-1:]) or owns_side or words[phrase.end :][:1] == ["as"]:
+        serves_as = " ".join(words[phrase.end : phrase.end + 2]) in (
+            "as a",
+            "as the",
+            "as reference",
+        )
+        if _TO_A_REFERENCE & set(lead[-1:]) or owns_side or serves_as:
             return 1 - index
     for first, second in (("former", "latter"), ("first", "second")):
         if first in words and second in words:
             return int(words.index(second) < words.index(first))
-    # The reference is "it", so it was named before.
-    return max(mentions, key=lambda index: mentions[index].start)
+    for index, phrase in mentions.items():  # "is the dog ...", but not "does the gate have ..."
+        verb = words[max(0, phrase.start - 2)]
+        if verb in en.BE | {"does", "do"} and words[phrase.end :][:1] != ["have"]:
+            return index
+    direction = next((at for at, word in enumerate(words) if word in en.DIRECTIONS), len(words))
+    return max(mentions, key=lambda i: (mentions[i].start < direction, mentions[i].start))
