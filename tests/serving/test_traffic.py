@@ -9,7 +9,7 @@ import httpx2
 import openai
 import psutil
 import pytest
-from running import marked, seeker, user, vps_serve
+from running import marked, number_in, seeker, user, vps_serve
 from standin import call
 
 
@@ -107,6 +107,19 @@ def test_requests_leave_no_files_open(served, chat, model, eventually):
         with pytest.raises(openai.BadRequestError):
             chat(user("What?", marked(number), b"no picture"))
     eventually(lambda: process.num_fds() <= before + 2)
+
+
+def test_many_open_pictures_take_bounded_memory(served, chat, model):
+    def handler(seen):
+        sizes.append(process.memory_info().rss)
+        return f"Answer: {number_in(seen.images[-1])}" if seen.results else call("zoom_in", **last)
+
+    process, sizes = psutil.Process(served.process.pid), []
+    last, model.handler = {"boxes": [0, 0, 0.1, 0.1], "page": 40}, handler
+    before = process.memory_info().rss
+    images = [marked(n, (3840, 2160), (50, 50, 200, 150)) for n in range(40)]  # 1.2 GB decoded
+    assert chat(user("Which?", *images)).choices[0].message.content == "39"
+    assert max(sizes) - before < 900e6
 
 
 def test_ctrl_c_stops_a_busy_server_quietly(model, eventually):

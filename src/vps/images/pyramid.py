@@ -1,8 +1,10 @@
 """Decoded pixels at full size, half size and so on, kept in memory or in temporary files."""
 
 import mmap
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from weakref import WeakSet
 
 import numpy as np
 import pyvips
@@ -13,7 +15,11 @@ from vps.images.scratch import Scratch
 
 SMALL = 4_000_000  # pixels; any view is cut from so few in milliseconds
 _IN_MEMORY = 32 << 20
+_ALL_IN_MEMORY = 512 << 20  # for all open pictures, of which a server has many
 _WINDOW = 8 << 20
+
+_resident: WeakSet["Level"] = WeakSet()
+_placing = threading.Lock()
 
 
 class Level:
@@ -22,8 +28,12 @@ class Level:
     def __init__(self, size: Size, bands: int) -> None:
         self.size, self._shape, self.rows = size, (size.height, size.width, bands), 0
         self.bytes = size.area * bands
-        self.on_disk = self.bytes > _IN_MEMORY
-        self._store = Scratch(self.bytes) if self.on_disk else np.empty(self._shape, np.uint8)
+        self.large = self.bytes > _IN_MEMORY
+        with _placing:
+            room = _ALL_IN_MEMORY - sum(level.bytes for level in _resident)
+            if in_memory := not self.large and self.bytes <= room:
+                _resident.add(self)
+        self._store = np.empty(self._shape, np.uint8) if in_memory else Scratch(self.bytes)
 
     def append(self, strip: Pixels) -> None:
         if isinstance(self._store, Scratch):

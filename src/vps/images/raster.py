@@ -94,7 +94,7 @@ class Raster:
         levels = build_pyramid(tones.apply(images.pop()), keep_first=not in_place)
         for factor, level in levels.items():
             self._layers.append(_Layer((across * factor, down * factor), level.size, level.crop))
-        self.weight = sum(level.bytes // (16 if level.on_disk else 1) for level in levels.values())
+        self.weight = sum(level.bytes // (16 if level.large else 1) for level in levels.values())
 
     async def ready(self, box: Box, size: Size) -> None:
         """Waits until the pixels that `draw` will need are decoded."""
