@@ -52,7 +52,7 @@ function seenFigure(scene, view, title, boxes = []) {
 function closeUp(scene, mark, caption, others = []) {
   const { box, source, page } = mark.region;
   const whole = scene.story.sources.find(({ id }) => id === source).pages[page];
-  const scale = Math.min(2.5, ...sizeOf(box).map((side, axis) => CLOSE_UP[axis] / side / 1.35));
+  const scale = Math.min(1.8, ...sizeOf(box).map((side, axis) => CLOSE_UP[axis] / side / 1.35));
   const sides = CLOSE_UP.map((side, axis) => Math.min(whole[axis], Math.round(side / scale)));
   const start = sides.map((side, axis) =>
     Math.max(0, Math.min(whole[axis] - side, Math.round((box[axis] + box[axis + 2] - side) / 2))),

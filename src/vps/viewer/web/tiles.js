@@ -43,7 +43,7 @@ function lightTiles(body, tiles, scored, picked) {
     const [state, heat] = [stateOf(tile), heatOf(tile, scored)];
     button.className = state;
     button.style.setProperty("--heat", heat);
-    button.textContent = state === "unread" ? "?" : heat >= 0.005 ? Math.round(100 * heat) : "";
+    button.textContent = state === "unread" ? "?" : heat >= 0.05 ? Math.round(100 * heat) : "";
     button.ariaLabel = `Tile ${tile.id}: ${TILE_STATES[state].toLowerCase()}`;
     button.ariaPressed = String(tile.key === picked);
   });

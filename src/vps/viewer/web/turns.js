@@ -91,6 +91,7 @@ function turnHeading(story, { steps }, grids, views) {
   const failed = steps.filter((step) => step.failed).length;
   const reading = steps.some((step) => step.tiles.length && !step.text);
   const unread = reading ? having("unread") : having("unread", "waiting");
+  const [closest] = views.toSorted((a, b) => areaOf(a.region.box) - areaOf(b.region.box));
   const titles = [
     grids.length === 1 && `Grid ${grids[0].tiles.length / grids[0].columns} × ${grids[0].columns}`,
     grids.length > 1 && `${grids.length} grids`,
@@ -106,7 +107,8 @@ function turnHeading(story, { steps }, grids, views) {
       tiles.length > 0 &&
       `${number(having("useful"))} of ${count(tiles.length, "tile")} useful`,
     unread > 0 && `${number(unread)} not read`,
-    views.length === 1 && `${dimensions(sizeOf(views[0].region.box))} pixels`,
+    views.length > 0 &&
+      `${views.length > 1 ? "down to " : ""}${dimensions(sizeOf(closest.region.box))} pixels`,
     failed > 0 && count(failed, "failed call"),
     steps.every((step) => step.remembered) && "a repeat",
     ...new Set(steps.map((step) => step.query && `“${step.query}”`)),
