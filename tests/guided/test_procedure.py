@@ -87,8 +87,18 @@ def test_a_small_thing_is_found_and_seen_closely(choices):
     result = ask(picture(kite=[KITE], boat=[BOAT]), choices=choices)
     assert result.episode.strategy == "guided"
     assert "red" in result.answer
-    assert holds(result.evidence[0], KITE, within=60)
+    assert holds(result.evidence[0], KITE, within=120)
     assert len(views(result)) <= 22
+
+
+def test_the_evidence_for_text_is_the_view_that_it_was_read_in():
+    result = ask(picture(kite=[KITE]), "What is written on the kite?")
+    read_in = [
+        call.messages[-1].views[0].region.box
+        for call in result.episode.calls
+        if call.reply.message.text == result.answer
+    ]
+    assert sight.near(result.evidence[0].box, min(read_in, key=lambda box: box.area))
 
 
 def test_the_episode_reads_like_a_main_models():
@@ -118,7 +128,7 @@ def test_it_is_found_by_other_routes(settings, attends):
 def test_strips_and_very_large_pictures(tmp_path, size, box):
     result = ask(sight.draw(tmp_path / "large.tif", size, [box]))
     assert result.answer == "red"
-    assert holds(result.evidence[0], box, within=80)
+    assert holds(result.evidence[0], box, within=160)
 
 
 def test_pages_are_searched_until_it_is_found():
@@ -164,7 +174,7 @@ def test_scattered_things_are_counted_once_each():
     kites = [Box(x, y, x + 16, y + 16) for x, y in corners]
     result = ask(picture(kite=kites), "How many kites are there?", ["2", "3", "4"])
     assert result.answer == "3"
-    assert all(any(holds(item, kite, 100) for item in result.evidence) for kite in kites)
+    assert all(any(holds(item, kite, 250) for item in result.evidence) for kite in kites)
 
 
 @pytest.mark.parametrize(
@@ -228,4 +238,4 @@ def test_served_models_with_and_without_probabilities(scores, question):
         image = picture((6000, 4000), kite=[kite])
         result = ask(image, question, model=server.model, strategy="guided")
     assert result.answer == "red"
-    assert holds(result.evidence[0], kite, within=400)
+    assert holds(result.evidence[0], kite, within=600)

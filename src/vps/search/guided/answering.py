@@ -45,15 +45,16 @@ class Asker:
         chances = [shares([a - b for a, b in zip(s, prior, strict=True)]) for s in seen]
         return letter(_likeliest(chances, views))
 
-    async def read(self, views: Weighted) -> str:
-        """What the model writes about one view, and finds likeliest over all of them."""
+    async def read(self, views: Weighted) -> tuple[str, View]:
+        """What the model writes that is likeliest over all views, and the closest that gave it."""
         views = sorted(views, key=lambda pair: -pair[1])[:VIEWS_READ]
         written = await together(self.write([view]) for view, _ in views)
-        answers = [answer for answer in dict.fromkeys(written) if answer]
-        if len(answers) < 2:
-            return "".join(answers)
-        seen = await together(self._score([view], answers) for view, _ in views)
-        return answers[_likeliest([[math.exp(score) for score in s] for s in seen], views)]
+        answer, *others = answers = [text for text in dict.fromkeys(written) if text] or [""]
+        if others:
+            seen = await together(self._score([view], answers) for view, _ in views)
+            answer = answers[_likeliest([[math.exp(score) for score in s] for s in seen], views)]
+        sources = (view for (view, _), text in zip(views, written, strict=True) if text == answer)
+        return answer, min(sources, key=lambda view: view.region.box.area)
 
     async def _score(self, views: Sequence[View], answers: Sequence[str]) -> list[float]:
         return (await self.search.call("main", self._messages(views, options=[]), answers)).scores

@@ -56,9 +56,10 @@ class Sighting:
 
     @property
     def place(self) -> Region:
-        """As tight as is known."""
+        """As tight as is known. A crop was cut to the thing, and its spot may be only a part."""
         region = self.view.region
-        return region.at(outline(region.box, self.spots[0])) if self.spots else region
+        loose = self.spots and not self.lead
+        return region.at(outline(region.box, self.spots[0])) if loose else region
 
     def leads(self, page: Region) -> list[Lead]:
         side = self.side * ZOOM

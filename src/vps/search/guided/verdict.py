@@ -32,7 +32,11 @@ async def conclude(asker: Asker, question: Question, hunts: Sequence[Hunt], whol
     ]
     if (whole and not question.positions) or (question.counts and hunts[0].prominent):
         return _message(search, seen, await asker.write(_overviews(search)))
-    answer = await _worked_out(asker, question, hunts) or await _asked(asker, question, hunts)
+    if answer := await _worked_out(asker, question, hunts):
+        return _message(search, seen, answer)
+    answer, source = await _asked(asker, question, hunts)
+    if seen and source and question.reads:  # the text may lie beside the place of its bearer
+        seen[0] = source.region, seen[0][1]
     return _message(search, seen, answer)
 
 
@@ -55,7 +59,10 @@ async def _worked_out(asker: Asker, question: Question, hunts: Sequence[Hunt]) -
     return None
 
 
-async def _asked(asker: Asker, question: Question, hunts: Sequence[Hunt]) -> str:
+async def _asked(
+    asker: Asker, question: Question, hunts: Sequence[Hunt]
+) -> tuple[str, View | None]:
+    """The model's answer, and the one view that it came from, if there is such."""
     overviews = _overviews(asker.search)
     views = [pair for hunt in hunts for pair in _views(hunt, overviews, question.reads)]
     if question.reads and not any(hunt.sure for hunt in hunts):
@@ -64,9 +71,11 @@ async def _asked(asker: Asker, question: Question, hunts: Sequence[Hunt]) -> str
         crops = [hunt.candidates[0].closest.view for hunt in hunts if hunt.candidates]
         if asker.search.models["main"].family.writes_json:
             crops = [crop for crop in crops if crop.region != overviews[0].region]
-            return await asker.write([overviews[0], *dict.fromkeys(crops)])
-        return await asker.write([max(views, key=lambda pair: pair[1])[0]])
-    return await (asker.choose(views) if asker.search.episode.options else asker.read(views))
+            return await asker.write([overviews[0], *dict.fromkeys(crops)]), None
+        return await asker.write([max(views, key=lambda pair: pair[1])[0]]), None
+    if asker.search.episode.options:
+        return await asker.choose(views), None
+    return await asker.read(views)
 
 
 def _views(hunt: Hunt, overviews: list[View], reads: bool) -> Weighted:
