@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from itertools import product
 from pathlib import Path
 
@@ -26,8 +26,8 @@ from vps.geometry import Box, Size, covering, grid
 from vps.search.finding.merging import Sighting, merge
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from marks import finder, kind, paint
-from standin import standin
+from marks import finder, paint
+from standin import completion, standin
 
 SCENE, CELL = Size(2048, 1536), Size(512, 384)
 KINDS, OBJECTS = 10, 20
@@ -111,12 +111,11 @@ def accuracy(coco, split, scenes, model):
 
 
 def folder_run(count):
-    """Each photo is two tiles, and every tenth holds a mark."""
-    calls, handle = Counter(), finder()
+    """A cap, a kill, and then the rest. Each photo is two tiles, and every tenth holds a mark."""
+    handle = finder()
 
     def model(seen):
-        calls[kind(seen)] += 1
-        return handle(seen)
+        return completion(handle(seen), usage=(900, 100))
 
     with tempfile.TemporaryDirectory() as folder, standin(model, record=False) as server:
         for n in range(count):
@@ -124,15 +123,23 @@ def folder_run(count):
             paint(Path(folder) / f"{n}.jpg", (1100 + n % 200, 600 + n // 200), marks)
         command = [Path(sys.executable).with_name("vps"), "find", folder, "--what", "red mark"]
         command += ["--json", "--out", Path(folder) / "run", "-m", server.model]
-        told = json.loads(subprocess.check_output([*command, "--dry-run"]))
-        started = time.monotonic()
-        run = subprocess.Popen(command, stdout=subprocess.PIPE)
-        found = json.load(run.stdout)["objects"]
+        told = json.loads(subprocess.check_output([*command, "--dry-run"]))["scan_calls"]
+
+        subprocess.run([*command, "--max-tokens", str(count // 5 * 1000)], capture_output=True)
+        overshoot = server.count - count // 5
+        with subprocess.Popen(command) as killed:
+            while server.count < count // 2:
+                time.sleep(0.01)
+            killed.kill()
+        started, run = time.monotonic(), subprocess.Popen(command, stdout=subprocess.PIPE)
+        found = json.load(run.stdout)
         used = os.wait4(run.pid, 0)[2]
+        repeated = server.count - sum(usage["calls"] for usage in found["usage"].values())
         print(
-            f"{count} photos: {len(found)} objects, {calls['scan']} scans ({told['scan_calls']} "
-            f"foretold), {time.monotonic() - started:.1f} s, {used.ru_utime + used.ru_stime:.1f} s "
-            f"of CPU, {used.ru_maxrss / 1024:.0f} MB"
+            f"{count} photos: {len(found['objects'])} objects; {found['usage']['reader']['calls']} "
+            f"scans, {told} foretold; {overshoot} calls past the cap; {repeated} repeated after "
+            f"the kill; the last sitting took {time.monotonic() - started:.1f} s and "
+            f"{used.ru_maxrss / 1024:.0f} MB"
         )
 
 

@@ -7,12 +7,14 @@ from vps.evaluation.lines import digest
 from vps.evaluation.storage import Journal, writing
 from vps.search.episode import ModelCall
 
+UNFINISHED = "unfinished"
+
 
 class Unfinished:
     """One journal for each search. A call names its picture by content, so none goes stale."""
 
     def __init__(self, run: Path) -> None:
-        self._folder = run / "unfinished"
+        self._folder = run / UNFINISHED
 
     def __iter__(self) -> Iterator[ModelCall]:
         for path in self._folder.glob("*.jsonl"):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vps.errors import InputError
+from vps.evaluation.unfinished import UNFINISHED
 from vps.finding.folder import CROPS, JOURNAL
 from vps.finding.records import Unread
 from vps.tasks.loading import IMAGE_SUFFIXES
@@ -75,12 +76,13 @@ def list_files(
 
 
 def _worth_opening(folder: Path, others: Counter[str]) -> Iterator[Path]:
+    is_run = (folder / JOURNAL).exists()
     for entry in sorted(folder.iterdir()):
-        if entry.name.startswith(".") or (entry.name == CROPS and (folder / JOURNAL).exists()):
+        if entry.name.startswith(".") or (is_run and entry.name in (CROPS, UNFINISHED)):
             continue
         suffix = entry.suffix.lower()
         is_picture = (mimetypes.guess_type(entry.name)[0] or "").startswith("image/")
         if is_picture or suffix in IMAGE_SUFFIXES or suffix in _RAW_SUFFIXES or not entry.is_file():
             yield entry
-        elif not (folder / JOURNAL).exists():
+        elif not is_run:
             others[suffix or "without a suffix"] += 1
