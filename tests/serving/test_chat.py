@@ -77,6 +77,8 @@ def test_a_slow_search_keeps_the_stream_alive(chat, model):
         ("A red square.\nEvidence: [0, 0, 1, 1] all", "A red square."),
         ("Evidence: none\nAnswer: It is red.\nAnswer: B", "It is red.\nAnswer: B"),
         ("A red square.\nAnswer:", "A red square."),
+        ("Answer: A cat.\nEvidence: [0, 0, 1, 1] all", "A cat."),
+        ("Evidence: [0, 0, 1, 1] form\nAnswer: Bo\nEvidence: a glove", "Bo\nEvidence: a glove"),
     ],
 )
 def test_the_reply_is_what_was_written_for_the_user(chat, model, said, shown):

@@ -137,7 +137,9 @@ def _question(conversation: Sequence[Said]) -> str:
 
 def _for_the_user(reply: str) -> str:
     """What follows the first "Answer:", with its Markdown, which `Outcome.answer` has lost."""
-    text = without_evidence(reply)
+    before = reply[: mark.start()] if (mark := _ANSWER_MARK.search(reply)) else ""
+    # Once the evidence has been given, a line like it belongs to the reply, as in a transcript.
+    text = reply.strip() if without_evidence(before) != before.strip() else without_evidence(reply)
     if not (mark := _ANSWER_MARK.search(text)):
         return text
     still_open = "" if mark[2] else mark[1]  # as in "**Answer: two**"
