@@ -86,6 +86,12 @@ def test_the_reply_is_what_was_written_for_the_user(chat, model, said, shown):
     assert chat(user("What?", marked(1))).choices[0].message.content == shown
 
 
+def test_a_reply_that_the_model_cut_off_says_so(chat, model):
+    model.handler = says(completion("Evidence: none\nAnswer: It beg", finish="length"))
+    (choice,) = chat(user("What?", marked(1))).choices
+    assert (choice.message.content, choice.finish_reason) == ("It beg", "length")
+
+
 def test_a_follow_up_keeps_the_image_the_system_prompt_and_the_turns(chat, model):
     reply = chat(
         {"role": "developer", "content": "Speak French."},

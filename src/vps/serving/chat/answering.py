@@ -95,7 +95,10 @@ class Answerer:
         search = {k: v for k, v in search.items() if k not in ("answer", "choice", "evidence")}
         usage = sum(episode.usage.values(), Usage())
         extra = {"evidence": evidence, "search": search}
-        return Answer(_for_the_user(outcome.reply) or outcome.answer or "", usage, extra=extra)
+        text = _for_the_user(outcome.reply) or outcome.answer or ""
+        ending = [call.reply for call in episode.calls if call.role == "main"][-1:]
+        cut_off = any(reply and reply.truncated for reply in ending)
+        return Answer(text, usage, truncated=cut_off, extra=extra)
 
     async def _generate(self, chat: ChatRequest, messages: Sequence[Message]) -> Answer:
         model = self._agent(chat, chat.passed_on | chat.reply_form, chat.budget).main
