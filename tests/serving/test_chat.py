@@ -195,6 +195,15 @@ def test_tools_and_formats_apply_to_what_the_search_found(served, chat, model):
     assert model.server.requests[-1]["response_format"]["json_schema"]["name"] == "Mark"
 
 
+def test_what_is_found_in_a_tools_image_joins_that_tools_result(chat, model):
+    model.handler = lambda seen: "Answer: a storm" if seen.image_urls else seen.results[-1]
+    made = call("weather")
+    result = {"role": "tool", "tool_call_id": made["id"], "content": [image_part(marked(1))]}
+    asked = {"role": "assistant", "tool_calls": [made]}
+    reply = chat(user("Weather?"), asked, result, tools=[WEATHER])
+    assert "a storm" in reply.choices[0].message.content
+
+
 def test_sampling_is_for_the_main_model_and_the_budget_for_the_reply(chat, model):
     reply = chat(user("Which number?", marked(4)), temperature=0.25, max_tokens=1)
     assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("It i", "length")

@@ -51,13 +51,14 @@ class Answerer:
         messages = [said.message(pictures) for said in conversation]
         if not pictures:
             return _stopped(await self._generate(chat, messages), chat)
-        last = max(i for i, message in enumerate(messages) if message.role == "user")
-        found = await self._search(chat, conversation, pictures, last)
+        found = await self._search(chat, conversation, pictures)
         if not (chat.response_format or (chat.tools and chat.tool_choice != "none")):
             return _within_budget(_stopped(found, chat), chat)
         # The client's tools and format are for the reply, and would derail the search.
+        # The findings follow any tool result, which may be what brought the picture.
+        last = max(i for i, message in enumerate(messages) if message.role in ("user", "tool"))
         parts = (*messages[last].parts, FINDINGS.format(found.text))
-        messages[last] = Message(role="user", parts=parts)
+        messages[last] = messages[last].model_copy(update={"parts": parts})
         written = _stopped(await self._generate(chat, messages), chat)
         return replace(written, usage=found.usage + written.usage, extra=found.extra)
 
@@ -70,9 +71,10 @@ class Answerer:
         return list({p.source.id: p for group in groups for p in group}.values())
 
     async def _search(
-        self, chat: ChatRequest, conversation: Sequence[Said], pictures: list[Picture], last: int
+        self, chat: ChatRequest, conversation: Sequence[Said], pictures: list[Picture]
     ) -> Answer:
         history = [said.message(pictures) for said in conversation]
+        last = max(i for i, message in enumerate(history) if message.role == "user")
         question = _question(conversation[: last + 1])
         if len(pictures) > 1 and self._base.strategy != "guided":
             marked = history[last].text  # its marks tell which images it is about
