@@ -1,6 +1,7 @@
 """The real `openai` client against the running command."""
 
 import asyncio
+import base64
 import io
 import json
 import socket
@@ -133,6 +134,17 @@ def test_an_image_without_words_is_asked_the_question_before_it(chat, model):
     first, second = (text_of(seen.messages[-1]) for seen in model.server.seen)
     assert first.endswith("What does the image show?")
     assert second.endswith("Read the next one.")
+
+
+def test_base64_is_read_in_either_alphabet_and_never_garbled(chat, model):
+    model.handler = lambda seen: f"Answer: {seen.images[0].getpixel((0, 0))}"
+    file = io.BytesIO()
+    Image.new("RGB", (64, 64), "white").save(file, "BMP")
+    start, digits = "data:image/bmp;base64,", base64.b64encode(file.getvalue()).decode()
+    reply = chat(user("What?", start + digits.replace("/", "_")))
+    assert reply.choices[0].message.content == "(255, 255, 255)"
+    with pytest.raises(openai.BadRequestError, match="not valid base64"):
+        chat(user("What?", start + digits.replace("/", "%2F")))
 
 
 def test_a_pdf_comes_as_a_file(chat, model):

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
 import pybase64
@@ -129,8 +129,10 @@ def _take_image(part: Part, name: str) -> Original | str:
         return url
     problem = "must be a base64 data: URL or a public http(s) URL"
     if start := _DATA_URL.match(url):
-        try:
-            return spool(name, [pybase64.b64decode(url[start.end() :] + "==")])
-        except ValueError:
-            problem = "is not valid base64"
+        problem = "is not valid base64"
+        # The decoder skips what is not in its alphabet, which would shift all that follows.
+        digits = url[start.end() :].replace("-", "+").replace("_", "/")
+        if "%" not in digits:
+            with suppress(ValueError):
+                return spool(name, [pybase64.b64decode(digits + "==")])
     raise Refusal(400, f"{name} {problem}.", "invalid_image_url", param="messages")
