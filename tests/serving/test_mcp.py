@@ -113,6 +113,14 @@ async def test_every_tile_of_any_picture_arrives_within_the_limits(folder):
         assert "last is 2" in await refusal(client, "grid_search", **arguments, part=3)
 
 
+async def test_the_overview_of_a_strip_says_how_to_reach_the_original(folder):
+    (folder / "strip.png").write_bytes(marked(1, (20_000, 100), (19_000, 0, 19_500, 100)))
+    async with assistant(folder) as client:
+        text, (overview,) = await use(client, "overview", path="strip.png")
+    factors = [float(factor) for factor in re.findall(r"([\d.]+) for [xy]", text)]
+    assert np.multiply(overview.size, factors) == pytest.approx([20_000, 100], abs=1)
+
+
 async def test_mistakes_say_how_to_mend_them(folder):
     page = Image.new("RGB", (72, 144))
     page.save(folder / "two.pdf", save_all=True, append_images=[page.resize((144, 72))])

@@ -54,7 +54,8 @@ class Steering:
             return (
                 f"{what} is {width}×{height} pixels{dpi}, shown here at {view.size.width}×"
                 f"{view.size.height}, {sharpness(view)}. Boxes are in the original's pixels: "
-                f"multiply what you measure here by {view.shrink:.3f}."
+                f"multiply what you measure here by {width / view.size.width:.5g} for x "
+                f"and {height / view.size.height:.5g} for y."
             )
 
         return await results.pictures(picture, [search.overview(search.pages[page])], label)
