@@ -11,10 +11,14 @@ from pathlib import Path
 import httpx2
 import pytest
 from browsing import QUESTION, SIZE, until
+from fastapi import FastAPI
 from running import marked
 
+from vps import Agent
 from vps.images import open_picture
-from vps.serving.pages import shelf
+from vps.serving import traffic
+from vps.serving.chat import chat_router
+from vps.serving.pages import live_router, shelf
 from vps.serving.pages.live import UPLOAD_BYTES
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="counts open files in /proc")
@@ -66,6 +70,21 @@ def test_uploads_in_progress_are_few_and_a_broken_one_leaves_nothing(served, cli
     for connection in stalled:
         connection.close()
     until(lambda: nameless_files(served) == before)
+
+
+@pytest.mark.parametrize("path", ["/page/uploads", "/v1/chat/completions"])
+async def test_a_body_that_stalls_is_given_up(monkeypatch, model, path):
+    async def stalling():
+        yield b"{"
+        await asyncio.sleep(5)
+
+    monkeypatch.setattr(traffic, "SILENT_SECONDS", 0.05)
+    app = FastAPI()
+    for router in (chat_router, live_router):
+        app.include_router(router(Agent(model.server.model), traffic.Admission(1)))
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as client:
+        response = await client.post(f"http://localhost{path}", content=stalling())
+    assert response.status_code == 408
 
 
 def test_sizes_are_limited_before_a_body_is_read(served, client):

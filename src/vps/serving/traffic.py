@@ -6,7 +6,10 @@ from contextlib import asynccontextmanager, contextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
+from vps.images.scratch import Scratch
 from vps.serving.refusals import Refusal
+
+SILENT_SECONDS = 60
 
 
 class Admission:
@@ -26,6 +29,17 @@ class Admission:
             yield
         finally:
             self._inside -= 1
+
+
+async def receive_body(request: Request, scratch: Scratch) -> None:
+    """A client that vanishes without hanging up would otherwise keep its place for ever."""
+    try:
+        async with asyncio.timeout(SILENT_SECONDS) as deadline:
+            async for chunk in request.stream():
+                await asyncio.to_thread(scratch.write, chunk)
+                deadline.reschedule(asyncio.get_running_loop().time() + SILENT_SECONDS)
+    except TimeoutError:
+        raise Refusal(408, f"The request stalled for {SILENT_SECONDS} seconds.") from None
 
 
 @asynccontextmanager

@@ -20,11 +20,11 @@ from vps.serving.chat.public import PublicTransport
 from vps.serving.chat.request import ChatRequest, ImageUrl, Part, Turn
 from vps.serving.guard import MEGABYTE
 from vps.serving.refusals import Refusal, refusal_for
+from vps.serving.traffic import receive_body
 from vps.settings import Settings
 
 MOST_IMAGES = 64
 MOST_TEXT = 8 * MEGABYTE
-SILENT_SECONDS = 60
 
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.I)
 _WEB_URL = re.compile(r"https?://", re.I)
@@ -79,13 +79,8 @@ class Intake:
         """The request, and its images in order: each as a file, or as a URL to download."""
         body = Scratch()  # on disk, so that bodies take memory only while they are parsed
         try:
-            async with asyncio.timeout(SILENT_SECONDS) as deadline:
-                async for chunk in request.stream():
-                    body.write(chunk)
-                    deadline.reschedule(asyncio.get_running_loop().time() + SILENT_SECONDS)
+            await receive_body(request, body)
             return await self._parsers.run(lambda: _parse(body), memory=3 * body.file.tell())
-        except TimeoutError:
-            raise Refusal(408, f"The request stalled for {SILENT_SECONDS} seconds.") from None
         finally:
             body.close()
 
