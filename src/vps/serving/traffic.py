@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager, contextmanager
 
 from starlette.requests import ClientDisconnect, Request
 
-from vps.images.scratch import Scratch
 from vps.serving.refusals import Refusal
 
 SILENT_SECONDS = 60
@@ -31,13 +30,12 @@ class Admission:
             self._inside -= 1
 
 
-async def receive_body(request: Request, scratch: Scratch) -> None:
+async def body_of(request: Request) -> AsyncIterator[bytes]:
     """A client that vanishes without hanging up would otherwise keep its place for ever."""
+    chunks = request.stream()
     try:
-        async with asyncio.timeout(SILENT_SECONDS) as deadline:
-            async for chunk in request.stream():
-                await asyncio.to_thread(scratch.write, chunk)
-                deadline.reschedule(asyncio.get_running_loop().time() + SILENT_SECONDS)
+        while chunk := await asyncio.wait_for(anext(chunks, b""), SILENT_SECONDS):
+            yield chunk
     except TimeoutError:
         raise Refusal(408, f"The request stalled for {SILENT_SECONDS} seconds.") from None
 

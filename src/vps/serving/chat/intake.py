@@ -20,7 +20,7 @@ from vps.serving.chat.public import PublicTransport
 from vps.serving.chat.request import ChatRequest, ImageUrl, Part, Turn
 from vps.serving.guard import MEGABYTE
 from vps.serving.refusals import Refusal, refusal_for
-from vps.serving.traffic import receive_body
+from vps.serving.traffic import body_of
 from vps.settings import Settings
 
 MOST_IMAGES = 64
@@ -79,7 +79,8 @@ class Intake:
         """The request, and its images in order: each as a file, or as a URL to download."""
         body = Scratch()  # on disk, so that bodies take memory only while they are parsed
         try:
-            await receive_body(request, body)
+            async for chunk in body_of(request):
+                body.write(chunk)
             return await self._parsers.run(lambda: _parse(body), memory=3 * body.file.tell())
         finally:
             body.close()

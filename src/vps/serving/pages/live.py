@@ -22,7 +22,7 @@ from vps.search import Agent, Episode
 from vps.search.episode import Event
 from vps.serving.pages.shelf import Shelf, picture_router
 from vps.serving.refusals import Refusal, refusal_for
-from vps.serving.traffic import Admission, receive_body, while_connected
+from vps.serving.traffic import Admission, body_of, while_connected
 from vps.tasks.scenes import demo_scene
 from vps.viewer.page import viewer_page
 from vps.viewer.story import Story, Unfolding, describe, tell
@@ -64,7 +64,8 @@ def live_router(agent: Agent, admission: Admission) -> APIRouter:
         with uploads.slot():
             scratch = NamedScratch(int(request.headers.get("content-length", 0)))
             try:
-                await receive_body(request, scratch)
+                async for chunk in body_of(request):
+                    await asyncio.to_thread(scratch.write, chunk)
                 original = Original(name, scratch.path, scratch)
                 opening = open_picture(original, pages=settings.pages, dpi=settings.dpi)
                 async with while_connected(request), shelf.use(key, opening) as picture:
