@@ -13,7 +13,7 @@ from vps.search.guided.sightings import shares
 from vps.search.state import Search, together
 
 RAMBLING = 256  # tokens: a small model that writes more is repeating itself
-VIEWS_READ = 3  # for a free-form answer
+VIEWS_READ = 4  # for a free-form answer
 
 Weighted = Sequence[tuple[View, float]]
 

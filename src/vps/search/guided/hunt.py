@@ -12,6 +12,7 @@ from vps.search.episode import Step
 from vps.search.grid import sweep
 from vps.search.guided.calls import Calls
 from vps.search.guided.sightings import (
+    LEGIBLE,
     SURE,
     ZOOM,
     Candidate,
@@ -75,7 +76,7 @@ class Hunt:
         view = search.detail("main", page.whole, search.models["main"].family.tile_pixels)
         if self._scores and (glance := await self._ask(view)):
             self.glance = glance
-            legible = bool(glance.spots) or search.overview(page).shrink < 2
+            legible = bool(glance.spots) or search.overview(page).shrink < LEGIBLE
             self.prominent = glance.odds > SURE and legible
 
     async def turns(self) -> Turns:
@@ -170,7 +171,9 @@ class Hunt:
 
     def _vague(self, tile: Sighting) -> bool:
         unplaced = not tile.spots and self.search.settings.reading == "score"
-        return tile.view.shrink > 2 or (unplaced and tile.side**2 > self.search.tile_pixels / 8)
+        return tile.view.shrink > LEGIBLE or (
+            unplaced and tile.side**2 > self.search.tile_pixels / 8
+        )
 
     def _n(self, area: int, grids: int) -> int:
         """Tiles a side, to read `area` at full resolution if the budget holds so many grids."""

@@ -12,6 +12,7 @@ from vps.search.scoring import Spot, find_spots, log_odds, outline
 from vps.search.state import Search
 
 SURE = 3  # log-odds
+LEGIBLE = 2  # times: a view that is shrunk more than this hides detail
 # Attention is true to about a sixteenth of a view, so a crop of this share still holds the thing.
 ZOOM = 0.45
 

@@ -9,7 +9,7 @@ from vps.search.guided.answering import Asker, Weighted, essentials
 from vps.search.guided.hunt import Hunt
 from vps.search.guided.positions import choose_position
 from vps.search.guided.question import Question
-from vps.search.guided.sightings import SURE, Candidate, shares
+from vps.search.guided.sightings import LEGIBLE, SURE, Candidate, shares
 from vps.search.report import place
 from vps.search.state import PAGES_SHOWN, Search
 from vps.search.wording import words
@@ -65,7 +65,9 @@ async def _asked(
     """The model's answer, and the one view that it came from, if there is such."""
     overviews = _overviews(asker.search)
     views = [pair for hunt in hunts for pair in _views(hunt, overviews, question.reads)]
-    if question.reads and not any(hunt.sure for hunt in hunts):
+    # The model finds text better than it finds things, where the overview has the pixels for it.
+    worth_reading = overviews[0].shrink < LEGIBLE or not any(hunt.sure for hunt in hunts)
+    if question.reads and worth_reading and not any(hunt.prominent for hunt in hunts):
         views.append((overviews[0], 1))
     if not asker.weighs:
         crops = [hunt.candidates[0].closest.view for hunt in hunts if hunt.candidates]
