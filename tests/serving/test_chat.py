@@ -295,6 +295,17 @@ def test_it_starts_before_its_model_does():
                     )
 
 
+def test_text_needs_no_reader(model):
+    model.handler = says("Hello.")
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        reader = f"away@http://127.0.0.1:{silent.getsockname()[1]}/v1"
+        flags = "-m", model.server.model, "--reader", reader, "--set", "reader.retries=0"
+        with vps_serve(*flags) as running:
+            reply = running.client().chat.completions.create(model="vps", messages=[user("Hi")])
+    assert reply.choices[0].message.content == "Hello."
+
+
 @pytest.mark.model
 def test_with_the_embedded_model():
     picture, file = Image.new("RGB", (640, 480), "white"), io.BytesIO()

@@ -46,7 +46,7 @@ class Answerer:
             raise Refusal(400, advice, "unsupported_parameter", param=name)
 
     async def answer(self, chat: ChatRequest, conversation: Sequence[Said]) -> Answer:
-        await self._base.prepare()  # settles the strategy, if the model was away at the start
+        await self._base.main.prepare()  # settles the strategy, if it was away at the start
         pictures = self._pictures(conversation)
         messages = [said.message(pictures) for said in conversation]
         if not pictures:
