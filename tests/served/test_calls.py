@@ -126,6 +126,7 @@ def test_nothing_is_a_call_where_no_tool_was_offered():
     ("text", "thinking_open", "expected"),
     [
         ("<think>hm</think>17", False, ("hm", "17")),
+        ("like <think>a</think> b", False, ("", "like <think>a</think> b")),
         ("hm\n</think>\n\n17", False, ("hm", "17")),
         ("<think>hm", False, ("hm", "")),
         ("hm", True, ("hm", "")),

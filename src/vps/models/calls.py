@@ -69,8 +69,9 @@ def read_message(
 def split_thinking(text: str, thinking_open: bool = False) -> tuple[str, str]:
     """The thinking and the rest. Either tag may be missing: one is in the prompt, one cut off."""
     thinking, closing, rest = text.partition("</think>")
-    # With no opening tag, a closing one inside JSON is something that the model quotes.
-    quoted = "{" in thinking and _object_end(text, thinking.index("{")) > len(thinking)
+    # Tags that open in mid-reply, or a closing one inside JSON, are the model quoting them.
+    in_json = "{" in thinking and _object_end(text, thinking.index("{")) > len(thinking)
+    quoted = in_json or "<think>" in thinking
     if thinking_open or text.lstrip().startswith("<think>") or (closing and not quoted):
         return thinking.strip().removeprefix("<think>").strip(), rest.strip()
     return "", text
