@@ -36,9 +36,7 @@ def blobs(image):
 
 def kind(seen):
     """Which of finding's three requests this is."""
-    return {"objects": "scan", "size": "size", "match": "check"}[
-        re.search(_ASKS, seen.text)[1]
-    ]
+    return {"objects": "scan", "size": "size", "match": "check"}[re.search(_ASKS, seen.text)[1]]
 
 
 def finder(size=None, fields=None):

@@ -1,34 +1,31 @@
-"""What `import vps` offers: `ask`, `find`, `Agent` and `Result`."""
+"""An answer with its evidence, and the pictures and files that can be made of it."""
 
+import base64
+import html
 import io
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from vps import search
 from vps.background import wait
 from vps.errors import InputError
 from vps.images import ImageInput, Picture, open_picture
-from vps.models import Message, Model, Usage
-from vps.search.episode import Episode, Event, Evidence, Role, Status
+from vps.models import Usage
+from vps.search.episode import Episode, Evidence, Role, Status
 from vps.search.pages import ranges
-from vps.settings import Settings, load_settings
+from vps.settings import Settings
 from vps.viewer.trace import save_trace
 
 if TYPE_CHECKING:
     from PIL import Image
 
-    from vps.evaluation import Progress
-    from vps.evaluation.estimating import Estimate
-    from vps.finding import Findings
 
 T = TypeVar("T")
 Images = ImageInput | Picture | Sequence[ImageInput | Picture]
-Paths = str | Path | Iterable[str | Path]
 
 
 @dataclass(frozen=True, repr=False)
@@ -122,7 +119,7 @@ class Result:
 
     def _with_pictures(self, work: Callable[[Episode, list[Picture]], Awaitable[T]]) -> T:
         async def run() -> T:
-            async with _opened(self._images, self._settings) as pictures:
+            async with all_opened(self._images, self._settings) as pictures:
                 if {p.source.id for p in pictures} != {s.id for s in self.episode.sources}:
                     raise InputError("The image has changed since it was searched; ask again.")
                 return await work(self.episode, pictures)
@@ -152,9 +149,6 @@ class Result:
     __repr__ = __str__
 
     def _repr_html_(self) -> str:
-        import base64
-        import html
-
         picture = io.BytesIO()
         self.annotate().save(picture, "JPEG", quality=85)
         address = "data:image/jpeg;base64," + base64.b64encode(picture.getvalue()).decode()
@@ -162,113 +156,8 @@ class Result:
         return f'{text}<img src="{address}" alt="The evidence" style="max-width: 100%">'
 
 
-class Agent(search.Agent):
-    """Answers many questions with the same models. Any setting can be a keyword."""
-
-    def __init__(
-        self,
-        model: str | dict[str, Any] | Model | None = None,
-        reader: str | dict[str, Any] | Model | None = None,
-        *,
-        tools: Sequence[Callable[..., Any] | str] = (),
-        config: str | Path | None = None,
-        assignments: Sequence[str] = (),
-        **settings: Any,
-    ) -> None:
-        roles = {"model": model, "reader": reader}
-        settings |= {role: named for role, named in roles.items() if not isinstance(named, Model)}
-        files = [tool for tool in tools if isinstance(tool, str)] or None
-        self._given = load_settings(config, assignments, tools=files, **settings)
-        super().__init__(
-            self._given,
-            main=model if isinstance(model, Model) else None,
-            reader=reader if isinstance(reader, Model) else None,
-            tools=[tool for tool in tools if callable(tool)],
-        )
-
-    async def ask(
-        self,
-        image: Images,
-        question: str,
-        choices: Sequence[str] = (),
-        *,
-        history: Sequence[Message] = (),
-        seed: int | None = None,
-        on_event: Callable[[Event], None] | None = None,
-    ) -> Result:
-        """`image` is a path, a URL, bytes, a PIL image, an array, or a list of them."""
-        async with _opened(image, self.settings) as pictures:
-            episode = await self.run(
-                question, pictures, options=choices, history=history, seed=seed, on_event=on_event
-            )
-        return Result(episode, image, self.settings)
-
-    async def find(
-        self,
-        paths: Paths,
-        what: str,
-        *,
-        size: int | None = None,
-        out: str | Path | None = None,
-        allowed: Callable[[Path], bool] = lambda _: True,
-        on_progress: Callable[["Progress"], None] = lambda _: None,
-    ) -> "Findings":
-        """Every instance of `what` in pictures, documents and folders. `out` makes it resumable.
-
-        A file or folder whose real path is not `allowed` is listed as unread, and never opened.
-        """
-        from vps.finding import find_all
-
-        return await find_all(self._finder(size), _listed(paths), what, out, allowed, on_progress)
-
-    async def estimate(
-        self, paths: Paths, what: str, *, size: int | None = None, out: str | Path | None = None
-    ) -> "Estimate":
-        """What `find` would take, with no model call."""
-        from vps.finding import estimate_finding
-
-        return await estimate_finding(self._finder(size), _listed(paths), what, out)
-
-    def _finder(self, size: int | None) -> search.Agent:
-        own: dict[str, Any] = {"strategy": "find", "tools": [], "thorough": False}
-        if size is not None:
-            own["find"] = load_settings(find=dict(self._given.find, size=size)).find
-        return search.Agent(self._given.model_copy(update=own), main=self.main, reader=self.reader)
-
-
-def ask(
-    image: Images,
-    question: str,
-    choices: Sequence[str] = (),
-    *,
-    seed: int | None = None,
-    **settings: Any,
-) -> Result:
-    """Answer one question about an image. The keywords are those of Agent."""
-    return wait(Agent(**settings).ask(image, question, choices, seed=seed))
-
-
-def find(
-    paths: Paths,
-    what: str,
-    *,
-    size: int | None = None,
-    out: str | Path | None = None,
-    **settings: Any,
-) -> "Findings":
-    """Every instance of `what` in pictures, documents and folders. Other keywords are Agent's."""
-    return wait(Agent(**settings).find(paths, what, size=size, out=out))
-
-
-def _listed(paths: Any) -> list[str | Path]:
-    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    if not all(isinstance(path, str | Path) for path in listed):
-        raise InputError("Give find paths; for a picture in memory, ask with strategy='find'.")
-    return listed
-
-
 @asynccontextmanager
-async def _opened(images: Any, settings: Settings) -> AsyncIterator[list[Picture]]:
+async def all_opened(images: Any, settings: Settings) -> AsyncIterator[list[Picture]]:
     """Opens what is not open yet, and closes only that."""
     with ExitStack() as stack:
         pictures = []
