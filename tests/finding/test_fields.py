@@ -63,3 +63,17 @@ def test_a_model_that_writes_no_json_is_asked_field_by_field(photo):
 def test_a_bad_schema_is_refused(schema, words):
     with pytest.raises(vps.InputError, match=words):
         vps.Agent(vps.FunctionModel(str), schema=schema)
+
+
+def test_a_field_named_like_the_verdict_does_not_drop_the_object(photo):
+    with standin(finder(fields={"match": False})) as server:
+        found = vps.find(photo, "mark", model=server.model, schema={"properties": {"match": {}}})
+    assert [thing.fields for thing in found.objects] == [{"match": False}]
+
+
+def test_a_nested_object_is_not_taken_for_the_answer(photo):
+    fields = {"name": "bus", "driver": {"name": "Ann"}}
+    replies = ["Answer: a bus", json.dumps(fields)]
+    with standin(lambda seen: replies.pop(0)) as server:
+        schema = {"properties": {"name": {}, "driver": {}}}
+        assert vps.ask(photo, "What?", model=server.model, schema=schema).fields == fields

@@ -138,3 +138,10 @@ def test_a_grid_report_marks_an_object_that_two_tiles_saw(tmp_path):
     useful = [line for line in result.episode.steps[0].text.splitlines() if "USEFUL" in line]
     assert ["SAME object as in r1c2" in useful[0], "SAME object as in r1c1" in useful[1]] == [1, 1]
     assert len(useful) == 3 and "SAME" not in useful[2]
+
+
+@pytest.mark.parametrize("last", ['{"objects": [{"bbox": [0.1, 0.2', '{"objects": [{"bbox": []}]}'])
+def test_a_draft_does_not_stand_in_for_a_spoilt_list(tmp_path, last):
+    reply = 'With none I would write {"objects": []}, but: ' + last
+    found, _ = find(paint(tmp_path / "a.png", (400, 300), [MARK]), lambda seen: reply)
+    assert not found.complete

@@ -62,17 +62,30 @@ async def write_json(
 
 
 def last_object(text: str, validate: Callable[[Any], T]) -> T:
-    """The last valid JSON object in `text`, which may be fenced or wrapped in prose."""
+    """The last valid JSON object in `text`, which may be fenced or wrapped in prose.
+
+    A part of an object never stands in for it, nor does a draft for a later one that starts alike.
+    """
     problem = "it held no JSON object" if text.strip() else "it was empty"
     decoder = json.JSONDecoder(strict=False, parse_constant=lambda _: None)
-    for opening in reversed(list(re.finditer(r'\{\s*"', text))):
+    valid: dict[str, T] = {}  # by first key, the latest last
+    end = 0
+    for opening in re.finditer(r'\{\s*"(\w*)', text):
+        if opening.start() < end:
+            continue
+        valid.pop(opening[1], None)
         try:
-            return validate(decoder.raw_decode(text, opening.start())[0])
+            found, stop = decoder.raw_decode(text, opening.start())
+            is_wrapper = [type(value) for value in found.values()] == [dict]
+            end = end if is_wrapper else stop
+            valid[opening[1]], end = validate(found), stop
         except ValidationError as error:
             first = error.errors()[0]
             problem = f"{'.'.join(map(str, first['loc']))}: {first['msg'].lower()}"
-        except (json.JSONDecodeError, RecursionError):
-            problem = "its JSON was broken"
+        except (json.JSONDecodeError, RecursionError) as error:
+            problem, end = "its JSON was broken", getattr(error, "pos", len(text))
         except ValueError as error:
             problem = str(error)
-    raise ValueError(problem)
+    if not valid:
+        raise ValueError(problem)
+    return valid.popitem()[1]
