@@ -192,10 +192,13 @@ def test_a_damaged_page_does_not_cost_the_others(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
-def test_a_name_in_an_old_encoding_can_be_listed(photos, tmp_path):
+def test_a_name_in_an_old_encoding_is_searched_or_listed(tmp_path):
+    (photos := tmp_path / "\udce9t\udce9").mkdir()
     (photos / "caf\udce9.png").write_text("no picture")
+    for suffix in ("bmp", "jpg", "pdf", "tif"):
+        paint(tmp_path / f"a.{suffix}", (200, 200), [MARK]).rename(photos / f"\udce9.{suffix}")
     with standin(finder()) as server:
-        vps.find(photos, "mark", out=tmp_path / "run", model=server.model)
+        assert len(vps.find(photos, "mark", out=tmp_path / "run", model=server.model).objects) == 4
     assert table(tmp_path / "run" / "unread.csv")[0]["file"].endswith("caf\\xe9.png")
 
 

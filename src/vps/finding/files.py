@@ -12,6 +12,7 @@ from vps.errors import InputError
 from vps.evaluation.unfinished import UNFINISHED
 from vps.finding.folder import CROPS, JOURNAL
 from vps.finding.records import Unread
+from vps.images.inputs import legible
 from vps.tasks.loading import IMAGE_SUFFIXES
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ def list_files(
     others: Counter[str] = Counter()
 
     def visit(given: Path) -> None:
-        name = os.fsencode(given).decode(errors="backslashreplace")
+        name = legible(given)
         path = Path(os.path.realpath(given))
         if path in seen:
             return

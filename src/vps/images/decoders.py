@@ -21,7 +21,7 @@ def load_with_vips(path: Path, kind: str, **options: Any) -> pyvips.Image:
     if kind == "jpeg" and path.stat().st_size > _MOST_MAPPED:
         source = _piped(path)
     else:
-        source = pyvips.Source.new_from_file(os.fspath(path))
+        source = pyvips.Source.new_from_file(os.fsencode(path))
     # Decoders only warn of most damage, and then fill the gap with grey.
     options = {"access": "sequential", "fail_on": "warning"} | options
     return getattr(pyvips.Image, f"{kind}load_source")(source, **options)

@@ -85,6 +85,11 @@ def _gather(image: ImageInput) -> Original:
     return Original("image", scratch.path, scratch)
 
 
+def legible(path: str | Path) -> str:
+    """A name in an old encoding, as text that can be printed and stored."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def _find(path: Path) -> Original:
     try:
         path = path.expanduser()
@@ -92,7 +97,7 @@ def _find(path: Path) -> Original:
         if stat.S_ISDIR(mode):
             raise InputError(f"{path} is a folder; name an image or a PDF in it.")
         if stat.S_ISREG(mode):
-            return Original(path.name, path.resolve())
+            return Original(legible(path.name), path.resolve())
         return spool("image", Original(path.name, path).chunks())  # a pipe reads only once
     except FileNotFoundError:
         raise InputError(f"There is no file {path}; check the path.") from None

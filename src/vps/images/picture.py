@@ -14,7 +14,7 @@ from vps.errors import InputError
 from vps.geometry import Box, Size
 from vps.images.backfill import Backfill
 from vps.images.formats import check_limits, identify, read_scans, reading
-from vps.images.inputs import ImageInput, Original, fetch
+from vps.images.inputs import ImageInput, Original, fetch, legible
 from vps.images.pages import choose_pages
 from vps.images.pixels import Pixels, encode_jpeg
 from vps.images.raster import Raster, Scan
@@ -179,11 +179,12 @@ async def _open(
         picture.close()
         raise
     identity = hashlib.sha256(f"{digest} {dpi}".encode()).hexdigest() if picture.vector else digest
+    path = str(original.path)
     picture.source = Source(
         id=identity[:16],
         sha256=digest,
         name=original.name,
-        path=None if original.scratch else str(original.path),
+        path=None if original.scratch or legible(path) != path else path,
         pages=picture._sizes,
         dpi=dpi if picture.vector else None,
     )

@@ -13,7 +13,7 @@ class Source(BaseModel):
     id: str  # from `sha256` and `dpi`; short because every region repeats it
     sha256: str
     name: str
-    path: str | None  # absolute; None for bytes, arrays and downloads
+    path: str | None  # absolute; None for bytes, arrays, downloads and what is not UTF-8
     pages: dict[int, Size]  # upright sizes of the chosen pages, numbered from 1
     dpi: int | None = None  # what a pixel means, for pages drawn from vectors
 
