@@ -164,7 +164,8 @@ def test_a_kill_loses_only_the_request_in_flight(cli, photos, tmp_path):
     ("changes", "words"),
     [
         ({"paths": "nowhere"}, "no file or folder"),
-        ({"what": " "}, "what to find"),
+        ({"what": " "}, "what to find, such as"),
+        ({"what": "caf\udce9"}, "UTF-8"),
         ({"size": 0}, "size"),
         ({"schema": '{"properties": {"note": {}}}'}, "rename"),
         ({"budget": {"cost": 1}}, "needs the prices"),

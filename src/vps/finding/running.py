@@ -21,6 +21,7 @@ from vps.finding.records import COLUMNS, Findings, Found, Searched, Unread
 from vps.images import Picture, open_picture
 from vps.images.camera import camera_position
 from vps.models import Usage
+from vps.models.messages import whole_characters
 from vps.search import Agent, Episode
 from vps.search.episode import Event, ModelCall
 from vps.search.spending import Spending, cost_of
@@ -72,7 +73,9 @@ async def estimate_finding(
 
 def _check(agent: Agent, what: str) -> None:
     if not what.strip():
-        raise InputError("Say what to find, as in --what 'damaged insulator'.")
+        raise InputError("Say what to find, such as 'damaged insulator'.")
+    if whole_characters(what) != what:
+        raise InputError("What to find is not valid text; write it in UTF-8.")
     if agent.fields and (taken := agent.fields.properties.keys() & {"box", *COLUMNS}):
         raise InputError(f"Every object has a {min(taken)} already; rename it in the schema.")
 
