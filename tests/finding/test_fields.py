@@ -58,6 +58,8 @@ def test_a_model_that_writes_no_json_is_asked_field_by_field(photo):
         ('{"rusty": "boolean"}', "names no fields"),
         ('{"properties": {"a": {"type": "bool"}}}', "properties.a.type"),
         ('{"properties": {"a": {"$ref": "other.json"}}}', "define it under"),
+        ('{"properties": {"a": {"$ref": "#/definitions/A"}}, "$defs": {"A": {}}}', "define it"),
+        ('{"properties": {"rusty": {}}, "required": ["rust"]}', "requires rust;"),
     ],
 )
 def test_a_bad_schema_is_refused(schema, words):

@@ -35,9 +35,12 @@ class Fields:
             where = ".".join(map(str, error.path))
             raise InputError(f"The schema is wrong at {where}: {error.message}.") from None
         definitions = schema.get("definitions", {}) | schema.get("$defs", {})
-        for target in re.findall(r'"\$ref": "(.*?)"', json.dumps(schema)):
-            if not target.startswith("#/") or target.rpartition("/")[2] not in definitions:
+        known = {f"#/{key}/{n}" for key in ("definitions", "$defs") for n in schema.get(key, ())}
+        for target in re.findall(r'"\$ref": "(.*?)"', json.dumps(schema, ensure_ascii=False)):
+            if target not in known:
                 raise InputError(f"The schema refers to {target}; define it under $defs.")
+        if lacking := set(schema.get("required", ())) - schema["properties"].keys():
+            raise InputError(f"The schema requires {min(lacking)}; add it to its properties.")
         self.schema: dict[str, Any] = {"type": "object"} | schema
         self.properties: dict[str, dict[str, Any]] = {
             name: plain_schema(field, definitions, nullable=True) if isinstance(field, dict) else {}
