@@ -129,6 +129,8 @@ def test_only_what_failed_or_changed_is_asked_again(photos, tmp_path):
         assert (len(vps.find(photos, "mark", **options).objects), server.count - before) == (2, 2)
         with pytest.raises(vps.InputError, match='what is "mark" there and "bird" here'):
             vps.find(photos, "bird", **options)
+        with pytest.raises(vps.InputError, match="size is unset there and 10 here"):
+            wait(vps.Agent(server.model).estimate(photos, "mark", size=10, out=options["out"]))
 
 
 def test_a_dead_server_stops_the_run(photos):

@@ -47,14 +47,18 @@ class FindFolder:
                 f"{self.config} is not that of vps find in this version; use another folder."
             ) from None
 
-    def begin(self, config: Config) -> None:
-        """Only the holder of the folder's lock may call this."""
+    def check(self, config: Config) -> None:
+        """Refuses a folder that holds another run."""
         held = self.held_config()
         started = any(True for _ in self.pictures) or any(True for _ in self.unfinished)
         if held and started and (changed := differences(held, config)):
             raise InputError(
                 f"{self.path} holds another run: {explain(changed)}; use another folder."
             )
+
+    def begin(self, config: Config) -> None:
+        """Only the holder of the folder's lock may call this."""
+        self.check(config)
         write_json(self.config, config)
         with writing(self.path):
             self.pictures.path.touch()

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from vps.errors import InputError
+from vps.errors import InputError, Outage
 from vps.evaluation import Progress
 from vps.evaluation.estimating import Estimate, Question, estimate, tell_of_default
 from vps.evaluation.pacing import follower, runner_for
@@ -65,6 +65,10 @@ async def estimate_finding(
     files, unlisted = list_files(paths, lambda _: True)
     saved = {}
     if out is not None and (held := (folder := FindFolder(out)).held_config()):
+        with suppress(Outage):  # or the settings stay unresolved, and cannot be compared
+            await agent.prepare(probing=False)
+            probed = {"reading": held.agent["reading"]}
+            folder.check(Config(what=what, agent=agent.describe() | probed))
         saved = _saved(folder, files) if held.what == what else {}
     found = await estimate(agent, (Question(file.path, what) for file in _left(files, saved)))
     found.unopened += map(str, unlisted)
