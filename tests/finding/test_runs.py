@@ -213,3 +213,13 @@ def test_the_position_is_read_from_other_formats(tmp_path, suffix):
     photo = paint(tmp_path / f"a.{suffix}", (200, 200), [MARK], exif=exif.tobytes())
     with standin(finder()) as server:
         assert vps.find(photo, "mark", model=server.model).objects[0].camera == (10.5, -20.25, None)
+
+
+@pytest.mark.parametrize("suffix", ["gif", "webp"])
+def test_an_animation_is_not_wholly_seen(tmp_path, suffix):
+    still = paint(tmp_path / f"still.{suffix}", (200, 200))
+    marked = Image.open(paint(tmp_path / ".later.png", (200, 200), [MARK]))
+    Image.open(still).save(tmp_path / f"film.{suffix}", save_all=True, append_images=[marked])
+    with standin(finder()) as server:
+        (gap,) = vps.find(tmp_path, "mark", model=server.model).unread
+    assert gap.file.endswith(f"film.{suffix}") and "first frame" in gap.reason

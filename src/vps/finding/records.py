@@ -56,6 +56,7 @@ class Searched(BaseModel):
     sha256: str
     pages: dict[int, Size]
     dpi: int | None
+    animated: bool = False  # not among the unread, which are tried again
     objects: list[Found]
     unread: list[Unread]
     usage: dict[Role, Usage]

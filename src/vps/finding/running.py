@@ -20,6 +20,7 @@ from vps.finding.outputs import save_crops, write_outputs
 from vps.finding.records import COLUMNS, Findings, Found, Searched, Unread
 from vps.images import Picture, open_picture
 from vps.images.camera import camera_position
+from vps.images.formats import is_animated
 from vps.models import Usage
 from vps.models.messages import whole_characters
 from vps.search import Agent, Episode
@@ -150,6 +151,8 @@ class _Run:
             if line := self.lines.get(file):
                 objects += [o.model_copy(update={"file": file.name}) for o in line.objects]
                 unread += [gap.model_copy(update={"file": file.name}) for gap in line.unread]
+                if line.animated:
+                    unread.append(Unread(file=file.name, reason="Only its first frame was read."))
                 usage = {role: usage[role] + line.usage[role] for role in usage}
             else:
                 reason = self._unopened.get(file, "The run stopped before it.")
@@ -235,6 +238,7 @@ async def _line(file: File, stamp: str, episode: Episode) -> Searched:
         sha256=source.sha256,
         pages=source.pages,
         dpi=source.dpi,
+        animated=await asyncio.to_thread(is_animated, file.path),
         objects=[Found(file=file.name, camera=camera, **dict(thing)) for thing in things],
         unread=unread,
         usage=episode.usage,

@@ -3,7 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -74,6 +74,14 @@ def _read_jpeg(path: Path) -> Scan:
         return scan
     # The draft is large enough for any overview.
     return replace(scan, draft=partial(load, shrink=4 if scan.stored.area > 32 * SMALL else 2))
+
+
+def is_animated(path: Path) -> bool:
+    """Whether a GIF or a WebP has frames after the first, which is all that a Picture shows."""
+    with suppress(OSError, InputError, pyvips.Error):
+        if (kind := identify(path, path.name)) in ("gif", "webp"):
+            return bool(decoders.load_with_vips(path, kind).get("n-pages") > 1)
+    return False
 
 
 def check_limits(scan: Scan, name: str) -> None:
