@@ -30,7 +30,7 @@ async def write_json(
     tokens: int = REPLY_TOKENS,
 ) -> T:
     """Ask about `view` until `parse` raises no ValueError. Raises ModelFailure or Outage."""
-    problem, seed, model = None, search.episode.seed, search.models[role]
+    problem, seed, model = "", search.episode.seed, search.models[role]
     for attempt in range(ATTEMPTS):
         coordinates = Coordinates(search.frame(role), view.region.box, view.size)
         again = [search.prompt("reader_again", problem=problem)] if problem else []
