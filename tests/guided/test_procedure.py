@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import sight
 from PIL import Image, ImageDraw
+from scipy import ndimage
 from standin import completion, standin
 
 import vps
@@ -46,8 +47,8 @@ class Eyes(FunctionModel):
             return "Outdoors."
         thing, mask = await self._mask(request)
         if "many" in request.messages[-1].text:
-            return "One."
-        return NAMES[thing] if mask.sum() > LEGIBLE else "green"
+            return f"{ndimage.label(mask)[1]}."
+        return f"{NAMES[thing]}." if mask.sum() > LEGIBLE else "green."
 
     async def score(self, request, continuations):
         thing, mask = await self._mask(request)
@@ -96,7 +97,7 @@ def test_the_evidence_for_text_is_the_view_that_it_was_read_in():
     read_in = [
         call.messages[-1].views[0].region.box
         for call in result.episode.calls
-        if call.reply.message.text == result.answer
+        if call.reply.message.text == f"{result.answer}."
     ]
     assert sight.near(result.evidence[0].box, min(read_in, key=lambda box: box.area))
 
@@ -159,6 +160,7 @@ def test_an_absent_thing_is_not_found(question, choices, answer):
     [
         ("Is the kite left or right of the boat?", (), "right"),
         ("Relative to the kite, where is the boat?", ["right", "left"], "left"),
+        ("Is the boat on the left or the right?", (), "left"),
         ("Is the boat above the kite?", (), "no"),
         ("Which is higher, the boat or the kite?", (), "the kite"),
         ("In which corner is the boat?", ["top left", "bottom left", "top right"], "bottom left"),
@@ -169,12 +171,19 @@ def test_positions_come_from_where_things_were_found(question, choices, answer):
     assert ask(picture(kite=[KITE], boat=[BOAT]), question, choices).answer == answer
 
 
-def test_scattered_things_are_counted_once_each():
-    corners = [(1700, 300), (400, 1100), (905, 490)]  # the last lies in four tiles
+@pytest.mark.parametrize(
+    "corners",
+    [
+        [(1700, 300), (400, 1100), (1300, 800)],
+        [(905, 490)],  # in four tiles
+        [(1100, 700), (1260, 720)],  # neighbours, whose crops overlap
+    ],
+)
+def test_things_are_counted_once_each(corners):
     kites = [Box(x, y, x + 16, y + 16) for x, y in corners]
-    result = ask(picture(kite=kites), "How many kites are there?", ["2", "3", "4"])
-    assert result.answer == "3"
-    assert all(any(holds(item, kite, 250) for item in result.evidence) for kite in kites)
+    result = ask(picture(kite=kites), "How many kites are there?")
+    assert result.answer == str(len(kites))
+    assert all(any(holds(item, kite, 500) for item in result.evidence) for kite in kites)
 
 
 @pytest.mark.parametrize(

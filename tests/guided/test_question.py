@@ -71,13 +71,14 @@ def test_a_question_about_the_scene_names_nothing(text):
         ("What is the room number on the blue plate?", "blue plate"),
         ("Read the English word on the sign.", "sign"),
         ("What number is shown next to B3?", "b3"),
+        ("What is the number of the bus?", "bus"),
         ("What colour is the car on the left?", "car"),
         ("Is the cup in his left or right hand?", "cup"),
     ],
 )
 def test_what_is_asked_is_not_sought(text, thing):
     question = understand(text, [])
-    assert (question.things, question.positions) == ([thing], {})
+    assert (question.things, question.positions, question.counts) == ([thing], {}, False)
 
 
 @pytest.mark.parametrize(

@@ -10,18 +10,8 @@ from vps.search.guided.phrases import Phrase, phrases, split
 Direction = tuple[int, int]
 MOST_THINGS = 3
 
-_COMPARING = {"relative", "relation", "compared", "comparison", "respect"}
-_TO_A_REFERENCE = {
-    "side",
-    "than",
-    "from",
-    "against",
-    "regard",
-    "versus",
-    "vs",
-    *_COMPARING,
-    *en.DIRECTIONS,
-}
+_COMPARING = {"relative", "relation", "compared", "comparison", "respect", "regard"}
+_TO_A_REFERENCE = {"side", "than", "from", "against", "versus", "vs", *_COMPARING, *en.DIRECTIONS}
 
 
 @dataclass(frozen=True)
@@ -53,8 +43,8 @@ def understand(text: str, options: Sequence[str], earlier: Sequence[str] = ()) -
     if positions := _positions(words, placed, options):
         return Question(placed, positions)
     pairs = set(pairwise(words))
-    lead = [word for word in words[: found[0].start] if word != "the"] if found else []
-    counts = lead[-1:] in (["many"], ["count"]) or lead[-2:] == ["number", "of"]
+    lead = words[: found[0].start][-2:] if found else []
+    counts = lead[-1:] == ["many"] or "count" in lead or lead == ["number", "of"]
     exists = bool(pairs & {("is", "there"), ("are", "there"), ("you", "see")} or "any" in words)
     exists &= not en.QUESTION_WORDS & set(words) and "or" not in words
     of_colour = en.COLOUR_NOUNS & set(words) or en.COLOURS & set(split(" ".join(options)))
@@ -64,7 +54,8 @@ def understand(text: str, options: Sequence[str], earlier: Sequence[str] = ()) -
 
 def _positions(words: list[str], things: list[str], options: Sequence[str]) -> dict[str, Direction]:
     said = {*words, *(word for option in options for word in split(option))}
-    placed_in_picture = said & {"side", "half", "part", "corner", "where"} or said & en.PICTURE
+    offers_sides = {"left", "right"} <= said and not {"hand", "way", "direction"} & said
+    placed_in_picture = offers_sides or said & {"side", "half", "corner", "where", *en.PICTURE}
     sided = any(a in en.DIRECTIONS and b == "of" for a, b in pairwise(words))
     turned = en.TURNING & said and not sided and not said & {*_COMPARING, "reference", "view"}
     if not things or turned or (len(things) == 1 and not placed_in_picture):
@@ -116,7 +107,7 @@ def _direction(words: list[str]) -> Direction:
 
 
 def _mentions(words: list[str], things: list[str]) -> dict[int, Phrase]:
-    """Each thing's last mention, by the thing's index, in the order of their first."""
+    """Where each thing is last named, by its index."""
     mentions = {}
     for phrase in phrases(words) or phrases(["the", *words]):
         own = set(phrase.name.split())
@@ -139,11 +130,7 @@ def _subject(words: list[str], things: list[str]) -> int:
             lead.clear()  # "left" needs its "of"
         after = _TO_A_REFERENCE & set(words[phrase.end :][:1])
         owns_side = words[phrase.end - 1].endswith("'s") and after
-        serves_as = " ".join(words[phrase.end : phrase.end + 2]) in (
-            "as a",
-            "as the",
-            "as reference",
-        )
+        serves_as = words[phrase.end :][:1] == ["as"] and {"reference", "landmark"} & set(words)
         if _TO_A_REFERENCE & set(lead[-1:]) or owns_side or serves_as:
             return 1 - index
     for first, second in (("former", "latter"), ("first", "second")):

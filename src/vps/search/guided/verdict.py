@@ -3,13 +3,14 @@
 import re
 from collections.abc import Sequence
 
+from vps.geometry import enclosing
 from vps.images import Region, View
 from vps.search.answers import letter, read_choice
 from vps.search.guided.answering import Asker, Weighted, essentials
 from vps.search.guided.hunt import Hunt
 from vps.search.guided.positions import choose_position
 from vps.search.guided.question import Question
-from vps.search.guided.sightings import LEGIBLE, SURE, Candidate, shares
+from vps.search.guided.sightings import LEGIBLE, SURE, shares
 from vps.search.report import place
 from vps.search.state import PAGES_SHOWN, Search
 from vps.search.wording import words
@@ -25,10 +26,10 @@ async def conclude(asker: Asker, question: Question, hunts: Sequence[Hunt], whol
         seen = [(view.region, "the overview; no search was made") for view in overviews]
         return _message(search, seen, await asker.write(overviews))
     seen = [
-        (candidate.closest.place, hunt.thing or "what the question asks about")
+        (region, hunt.thing or "what the question asks about")
         for hunt in hunts
-        for candidate in (_instances(hunt) if hunt.every else hunt.candidates[:1])
         if hunt.found
+        for region in (_groups(hunt) if hunt.every else [hunt.candidates[0].closest.place])
     ]
     if (whole and not question.positions) or (question.counts and hunts[0].prominent):
         return _message(search, seen, await asker.write(_overviews(search)))
@@ -96,19 +97,22 @@ def _views(hunt: Hunt, overviews: list[View], reads: bool) -> Weighted:
     return weighted
 
 
-def _instances(hunt: Hunt) -> list[Candidate]:
-    kept: list[Candidate] = []
-    for found in hunt.candidates:
-        region = found.closest.view.region
-        if found.confirmed and all(region.share_in(k.closest.view.region) < 0.2 for k in kept):
-            kept.append(found)
-    return kept
+def _groups(hunt: Hunt) -> list[Region]:
+    """Where the things are. Crops that overlap are joined, so that each thing is in one region."""
+    groups: list[Region] = []
+    for region in (found.closest.view.region for found in hunt.candidates if found.confirmed):
+        while touching := [group for group in groups if group.share_in(region)]:
+            groups = [group for group in groups if group not in touching]
+            region = region.at(enclosing(other.box for other in [region, *touching]))
+        groups.append(region)
+    return groups
 
 
 async def _count(asker: Asker, hunt: Hunt) -> int:
-    total = 0
-    for found in _instances(hunt):
-        said = words(await asker.write([found.closest.view], options=[]))
+    search, total = asker.search, 0
+    for region in _groups(hunt):
+        view = search.detail("main", region, search.models["main"].family.tile_pixels)
+        said = words(await asker.write([view], options=[]))
         total += next((int(word) for word in said if word.isdecimal()), 1)
     return total
 
@@ -130,5 +134,7 @@ def _overviews(search: Search) -> list[View]:
 
 
 def _message(search: Search, seen: Sequence[tuple[Region, str]], answer: str) -> str:
+    if len(answer.split()) <= 3 and answer.count(".") == 1:  # "427." is no sentence
+        answer = answer.removesuffix(".")
     evidence = [f"{place(search, region)} {note}" for region, note in seen] or ["none"]
     return "".join(f"Evidence: {line}\n" for line in evidence) + f"Answer: {answer}"
