@@ -57,7 +57,7 @@ def test_a_config_from_windows_reads_the_same(config):
     [
         ("overlapp = 0.2", "no setting 'overlapp'"),
         ("[reader]\ntemp = 1", "no setting 'reader.temp'"),
-        ('strategy = "best"', "'grid', 'zoom', 'direct' or 'guided'"),
+        ('strategy = "best"', "should be 'grid', 'zoom', 'direct', 'guided'"),
         ("concurrency = 0", "concurrency"),
         ("overlap = ", "not TOML"),
     ],

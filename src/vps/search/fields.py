@@ -65,8 +65,8 @@ class Fields:
         }
         for error in self._validator.iter_errors(values):
             raise ValueError(": ".join([*map(str, error.path), error.message[:200]]))
-        values = json.loads(whole_characters(json.dumps(values, ensure_ascii=False)))
-        return dict.fromkeys(self.properties) | values
+        text = whole_characters(json.dumps(values, ensure_ascii=False))
+        return {**dict.fromkeys(self.properties), **json.loads(text)}
 
     async def write(self, search: Search, outcome: Outcome) -> dict[str, Any]:
         """The fields of an answer, from the main model's reply and a look at its evidence."""

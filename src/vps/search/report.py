@@ -68,7 +68,7 @@ def _twins(search: Search, tiles: Sequence[Tile]) -> dict[str, list[str]]:
         region, record = tile.view.region, tile.record
         if record and record.useful and record.bbox:
             pages[region.source, region.page][tile.id] = Sighting(record.bbox, region.box)
-    twins = {}
+    twins: dict[str, list[str]] = {}
     for sightings in pages.values():
         ids = list(sightings)
         for group in same_objects(list(sightings.values())):
