@@ -72,6 +72,8 @@ def _evidence(search: Search, reply: str, answer: str) -> list[tuple[Region, str
     lines = [line.removesuffix(_answer_within(line)) for line in listed]
     saw_nothing = bool(_NOT_SEEN.match(answer)) and not _SEEN_AFTER_ALL.search(answer)
     if cited := [citation for line in lines for citation in _citations(search, line)]:
+        if search.episode.strategy == "guided":  # it cites crops that it has checked
+            return cited
         return [
             (_tightened(region, finds), note)
             for region, note in cited
