@@ -6,6 +6,7 @@ Runs `vps ask` twice, thoroughly and by recursion, and reports calls, time and p
 """
 
 import json
+import math
 import random
 import subprocess
 import sys
@@ -13,13 +14,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from vps import Episode
 from vps.geometry import Box, grid
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from sight import draw, near, script, searcher
+from sight import draw, script, searcher
 from standin import standin
 
 WIDTH, HEIGHT, MARK = 40_000, 25_000, 20
@@ -51,11 +53,14 @@ with tempfile.TemporaryDirectory() as folder:
     marks = [square(x, y) for x in (0, WIDTH - MARK) for y in (0, HEIGHT - MARK)]
     tiles = grid(Box(0, 0, WIDTH, HEIGHT), 28, 44, 0.1)
     marks += [square(tiles[i][i].x2 - 10, tiles[i][i].y2 - 10) for i in range(2, 26, 3)]
-    marks += [square(chance.randrange(WIDTH - 20), chance.randrange(HEIGHT - 20)) for _ in range(8)]
+    while len(marks) < 20:  # a reader gives one box, so no two may share a tile
+        mark = square(chance.randrange(WIDTH - MARK), chance.randrange(HEIGHT - MARK))
+        if all(math.dist(mark.centre, other.centre) > 1500 for other in marks):
+            marks.append(mark)
     episode = ask(draw(image, (WIDTH, HEIGHT), marks), script("Answer: red"), "--thorough")
     boxes = [tile.record.bbox for tile in episode.steps[0].tiles if tile.record.bbox]
-    found = sum(any(near(box, mark, 2) for box in boxes) for mark in marks)
-    print(f"  {found} of {len(marks)} boxes right to 2 pixels")
+    errors = [int(abs(np.subtract(boxes, mark)).max(axis=1).min()) for mark in marks]
+    print(f"  the worst edge of each mark's box is off by {errors} pixels")
 
     for mark in (square(19_990, 12_490), square(WIDTH - MARK, HEIGHT - MARK)):
         print(f"By recursion: a mark at {list(mark)} inside a 600-pixel clue")

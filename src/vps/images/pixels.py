@@ -1,5 +1,7 @@
 """Moves pixels between libvips, NumPy and Pillow."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -40,6 +42,12 @@ def _reuse_memory() -> None:
     Without this, every strip comes as fresh pages from the kernel, which halves the speed.
     """
     np.empty(8 * _STRIP_BYTES, np.uint8)
+
+
+def return_memory() -> None:
+    """glibc would keep a huge picture's decoding buffers, where no other thread can use them."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def strips(image: pyvips.Image) -> Iterator[NDArray[Any]]:

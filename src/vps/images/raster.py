@@ -8,7 +8,7 @@ import pyvips
 
 from vps.geometry import Box, Size
 from vps.images.backfill import Backfill
-from vps.images.pixels import Pixels, field, from_array, size_of, to_array
+from vps.images.pixels import Pixels, field, from_array, return_memory, size_of, to_array
 from vps.images.pyramid import SMALL, build_pyramid
 from vps.images.tones import choose_tones, profile_of, to_srgb
 
@@ -92,6 +92,8 @@ class Raster:
                 self._layers.append(_Layer((2, 2), backfill.size.scaled(0.5), backfill.crop_halved))
         self._late = list(self._layers) if backfill else []
         levels = build_pyramid(tones.apply(images.pop()), keep_first=not in_place)
+        if scan.stored.area > 25 * SMALL:
+            return_memory()
         for factor, level in levels.items():
             self._layers.append(_Layer((across * factor, down * factor), level.size, level.crop))
         self.weight = sum(level.bytes // (16 if level.large else 1) for level in levels.values())
