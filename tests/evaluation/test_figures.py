@@ -195,9 +195,19 @@ def test_an_images_questions_are_resampled_together_unless_it_is_the_only_one(tm
             assert compare(run, run, by="question").groups == 6
 
 
-def test_a_score_of_zero_from_refused_requests_names_its_cause(tmp_path, cli):
+def test_a_server_that_refuses_everything_gives_no_score(tmp_path, cli):
     write_tasks(tmp_path, 2)
     with standin(lambda seen: error(400, "Unknown field foo")) as server:
         run = cli("eval", "tasks.jsonl", "--out", "run", "-m", server.model, "--strategy", "direct")
+    assert run.returncode == 1 and "Unknown field foo" in run.stderr
+    assert json.loads((tmp_path / "run/summary.json").read_text())["total"] == 0
+
+
+def test_refused_requests_that_count_as_wrong_name_their_cause(tmp_path, cli):
+    write_tasks(tmp_path, 3)
+    replies = iter(["Answer: red"])
+    with standin(lambda seen: next(replies, error(400, "Unknown field foo"))) as server:
+        flags = "-m", server.model, "--strategy", "direct", "--concurrency", 1
+        run = cli("eval", "tasks.jsonl", "--out", "run", *flags)
     assert "2 × no answer" in run.stderr
     assert "Unknown field foo" in (tmp_path / "run/report.html").read_text().partition("<table")[0]

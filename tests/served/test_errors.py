@@ -177,10 +177,17 @@ async def test_there_is_one_layer_of_retries(status):
     assert server.count == 5
 
 
-async def test_a_refusal_that_names_nothing_is_the_models_failure():
-    failure, _, server = await failure_from(error(400, "Bad\nprompt."), question(), ModelFailure)
-    assert "Bad prompt" in str(failure)
-    assert server.count == 1
+async def test_a_refusal_that_names_nothing_is_the_models_failure_once_it_has_answered():
+    refusal = error(400, "Bad\nprompt.")
+    replies = iter([refusal, "ok", refusal])
+    with standin(lambda seen: next(replies)) as server:
+        model = served(server.model)
+        with pytest.raises(Outage, match="Bad prompt"):
+            await model.generate(question())
+        await model.generate(question())
+        with pytest.raises(ModelFailure, match="Bad prompt"):
+            await model.generate(question())
+    assert server.count == 3
 
 
 @pytest.mark.parametrize("reply", [completion(""), completion(None), Raw(200, {"choices": []})])

@@ -157,7 +157,7 @@ async def test_a_field_that_was_not_the_cause_is_sent_again():
     bad = error(400, "Could not decode the image of a seed")
     with standin(in_turn(bad, bad, "ok")) as server:
         model = served(server.model)
-        with pytest.raises(ModelFailure):
+        with pytest.raises(Outage):
             await model.generate(question(seed=1))
         await model.generate(question(seed=1))
     assert server.requests[-1]["seed"] == 1

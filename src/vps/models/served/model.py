@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from vps.background import shared
-from vps.errors import InputError, ModelFailure
+from vps.errors import InputError, ModelFailure, Outage
 from vps.images import View
 from vps.models.chat import Chat, to_chat
 from vps.models.families import Family, family_of
@@ -49,6 +49,7 @@ class ServedModel(Model):
         self._thinking_field: str | None = None
         self._most_images: int | None = None
         self._room_to_think = 0
+        self._has_generated = False
         self._scoring_known = self._told_of_shortfall = self._calls_when_told_not_to = False
 
     def _settle(self, address: Address, listed: Listed | None) -> None:
@@ -117,6 +118,7 @@ class ServedModel(Model):
         if request.max_tokens:
             request = replace(request, max_tokens=request.max_tokens + self._room_to_think)
         completion = await self._complete(request, scoring=False)
+        self._has_generated = True
         self._thinking_field = completion.thinking_field or self._thinking_field
         reply = completion.reply_to(request)
         self._calls_when_told_not_to |= bool(reply.message.calls) and not request.may_call
@@ -162,7 +164,10 @@ class ServedModel(Model):
                 quirk = quirk_behind(fault.words, fields, request) if refused else None
                 insists = quirk == TOOLS_AS_TEXT and self.settings.tool_calls == "native"
                 if quirk is None or quirk in quirks or insists:
-                    raise explain(fault, self._address, self._offered, len(chat.views)) from None
+                    failure = explain(fault, self._address, self._offered, len(chat.views))
+                    if refused and not (scoring or self._has_generated):
+                        failure = Outage(str(failure))  # it may refuse everything: no model's fault
+                    raise failure from None
                 quirks.add(quirk)
         for quirk in sorted(quirks - self._quirks):  # only now are they known to be the cause
             self._quirks.add(quirk)

@@ -1,6 +1,7 @@
 """Finding with models that write JSON: a reader lists a tile's objects, the main model checks."""
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from pydantic import AliasChoices, BaseModel, Field
@@ -33,7 +34,7 @@ class _Object(BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
     bbox: tuple[float, float, float, float] = Field(
         validation_alias=AliasChoices("bbox", "box", "bbox_2d", "box_2d")
     )
-    confidence: float = Field(0.5, ge=0, le=1)
+    confidence: float | None = Field(None, ge=0, le=1)
 
 
 class _List(BaseModel):
@@ -56,6 +57,7 @@ def _schema(**properties: dict[str, Any]) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(properties)}
 
 
+_BARE_LIST = re.compile(r"\s*(?:```\w*\s*)?(\[.*\])\s*(?:```\s*)?", re.S)
 _TEXT, _NUMBER, _FLAG = ({"type": kind} for kind in ("string", "number", "boolean"))
 _OBJECT = _schema(note=_TEXT, bbox={"type": "array", "items": _NUMBER}, confidence=_NUMBER)
 _LIST = _schema(objects={"type": "array", "items": _OBJECT}, more=_FLAG)
@@ -71,6 +73,8 @@ async def list_objects(search: Search, view: View, what: str) -> Listing:
 
 def parse_listing(text: str, coordinates: Coordinates) -> Listing:
     """A box that cannot be right spoils the reply: dropping it would lose an object unseen."""
+    if bare := _BARE_LIST.fullmatch(text):  # the usual form of a model that detects objects
+        text = f'{{"objects": {bare[1]}}}'
     try:
         written = last_object(text, _List.model_validate)
     except ValueError:
@@ -82,7 +86,8 @@ def parse_listing(text: str, coordinates: Coordinates) -> Listing:
         a, b, c, d = thing.bbox
         box = coordinates.read([a, b, c + 1e-9, d + 1e-9])  # a sliver's edges may round to one
         if all(overlap(box, other.box) < 0.9 for other in sightings):  # models repeat themselves
-            sightings.append(Sighting(box, coordinates.region, thing.note or "", thing.confidence))
+            confidence = 0.5 if thing.confidence is None else thing.confidence
+            sightings.append(Sighting(box, coordinates.region, thing.note or "", confidence))
     return Listing(sightings, written.more or len(written.objects) == MOST_LISTED)
 
 
