@@ -32,9 +32,13 @@ def log_odds(reply: Reply) -> float:
     return yes - no
 
 
+def chance_of(odds: float) -> float:
+    return (1 + math.tanh(odds / 2)) / 2
+
+
 async def score_tile(search: Search, view: View, query: str | None) -> Record:
     reply = await ask_presence(search, "reader", view, query)
-    confidence = (1 + math.tanh(log_odds(reply) / 2)) / 2
+    confidence = chance_of(log_odds(reply))
     useful = confidence > 0.5
     spots = find_spots(view.region.box, reply.attention) if useful else []
     return Record(

@@ -14,7 +14,7 @@ from vps.images import View
 from vps.search.fields import Fields
 from vps.search.finding.listing import Listing, Verdict
 from vps.search.finding.merging import Sighting, same_places
-from vps.search.scoring import SPOTS, ask_presence, find_spots, log_odds
+from vps.search.scoring import SPOTS, ask_presence, chance_of, find_spots, log_odds
 from vps.search.state import Search
 
 EVEN_ATTENTION = -5.0  # the log of the weight at which a spot is as likely right as wrong
@@ -31,7 +31,7 @@ async def point_at_objects(search: Search, view: View, what: str, size: float) -
         (box.grown(size, size, page), 2 * (math.log(weight) - EVEN_ATTENTION) + TILE_SHARE * odds)
         for box, weight in find_spots(tile, reply.attention)
     ] or [(tile, odds)]
-    sightings = [Sighting(box, tile, what, _chance(y)) for box, y in places if y > LEAST_ODDS]
+    sightings = [Sighting(box, tile, what, chance_of(y)) for box, y in places if y > LEAST_ODDS]
     full = sum(y > 0 for _, y in places) == SPOTS and max(tile.size) > 2 * size
     return Listing(sightings, crowded=full)
 
@@ -45,7 +45,7 @@ async def check_object(
         centre = _centre(view.region.box, reply.attention)
         box = centre.grown(*box.size, search.page_of(view.region).whole.box)
     values = await fields.ask_each(search, view) if fields and odds > 0 else {}
-    return Verdict(odds > 0, candidate._replace(box=box, confidence=_chance(odds)), values)
+    return Verdict(odds > 0, candidate._replace(box=box, confidence=chance_of(odds)), values)
 
 
 def distinct(sightings: Sequence[Sighting]) -> list[Sighting]:
@@ -66,10 +66,6 @@ def _centre(crop: Box, attention: list[list[float]]) -> Box:
 def _bare(what: str) -> str:
     """The prompt has an article of its own."""
     return re.sub(r"^(an?|the|any|all|each|every) ", "", what.strip(), flags=re.I)
-
-
-def _chance(odds: float) -> float:
-    return (1 + math.tanh(odds / 2)) / 2
 
 
 def _odds(chance: float) -> float:
