@@ -113,6 +113,7 @@ class Settings(Section):
     # Its usual name is taken by pydantic.
     fields: dict[str, Any] | str | None = Field(None, validation_alias="schema")
     reading: Literal["json", "score"] | None = None
+    report: Literal["full", "dense"] = "full"
     thorough: bool = False
     overlap: float = Field(0.1, ge=0, le=0.5)
     margins: bool = True

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 from pydantic import Field
 
@@ -65,7 +66,8 @@ async def grid_search(search: Search, arguments: GridSearch, step: Step) -> None
     except OverBudget as shortage:
         raise BadCall(f"this grid {shortage}; use a smaller n, zoom in, or answer") from None
     rest = f"\nNot searched yet: pages {ranges(p.number for p in waiting)}." if waiting else ""
-    step.text, step.brief = full_report(search, tiles) + rest, dense_report(search, tiles) + rest
+    whole = full_report if search.settings.report == "full" else partial(dense_report, quote=None)
+    step.text, step.brief = whole(search, tiles) + rest, dense_report(search, tiles) + rest
 
 
 def grid_tiles(search: Search, region: Region, n: int) -> list[Tile]:

@@ -1,0 +1,1 @@
+"""Training data: trajectories, tile labels, difficulty, splits and audits."""

@@ -1,0 +1,1 @@
+"""SFT and paired GRPO."""
