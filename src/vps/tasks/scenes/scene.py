@@ -1,5 +1,6 @@
 """A scene being filled: labelled subjects are put on a backdrop, and never on each other."""
 
+from collections import defaultdict
 from pathlib import Path
 from random import Random
 from typing import IO, NamedTuple
@@ -43,6 +44,7 @@ class Scene:
         self.theme, self.size, self.detail, self.rng = theme, size, detail, rng
         self._image, self._scenery = theme.backdrop(size, SUBJECT_SIDE * detail, rng)
         self._taken: list[Box] = []
+        self.instances: defaultdict[str, list[Box]] = defaultdict(list)
 
     def anywhere(self) -> tuple[int, int]:
         return self.rng.randrange(self.size.width), self.rng.randrange(self.size.height)
@@ -69,6 +71,7 @@ class Scene:
         else:
             raise InputError("The scene has no room left; raise --size or lower --detail.")
         self._taken.append(box)
+        self.instances[name].append(box)
         self._image.paste(picture, box[:2], picture)
         left, top = x - width // 2, y - height // 2
         plate = draw_label(label, detail)

@@ -89,6 +89,7 @@ def _ask(scene: Scene, numbers: range) -> list[tuple[int, dict[str, Any]]]:
             "category": category,
             "subject": name,
             "subject_boxes": [placed.subject for placed in question.subjects],
+            "instances": scene.instances[name],
         }
     _add_bystanders(scene, [row["subject"] for row in rows.values()])
     return sorted(rows.items())
