@@ -7,37 +7,27 @@ from typing import Annotated
 
 import typer
 
-from vps.cli import options
 from vps.cli.console import out, plain, remarks
+from vps.cli.flags import SEARCH, Flags, JsonFlag, with_flags
 from vps.cli.outputs import check_outputs, check_picture_name, writing
 
 app = typer.Typer()
 
 
 @app.command()
+@with_flags(*SEARCH, "pages", "schema", "thorough")
 def ask(
     image: Annotated[
         str, typer.Argument(help="A picture or a PDF: a path, a URL, or - for stdin.")
     ],
     question: Annotated[str, typer.Argument(help="What you want to know.")],
+    flags: Flags,
     choice: Annotated[list[str] | None, typer.Option(help="A possible answer; repeatable.")] = None,
-    pages: options.PagesFlag = None,
-    schema: options.SchemaFlag = None,
-    thorough: Annotated[
-        bool, typer.Option("--thorough", help="Read every part at full resolution.")
-    ] = False,
-    as_json: options.JsonFlag = False,
+    as_json: JsonFlag = False,
     trace: Annotated[Path | None, typer.Option(help="Save the Episode as JSON.")] = None,
     annotate: Annotated[Path | None, typer.Option(help="Draw the evidence into a picture.")] = None,
     html: Annotated[Path | None, typer.Option(help="Save a page that replays it.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds the models' sampling.")] = None,
-    model: options.ModelFlag = None,
-    reader: options.ReaderFlag = None,
-    strategy: options.StrategyFlag = None,
-    preset: options.PresetFlag = None,
-    concurrency: options.ConcurrencyFlag = None,
-    config: options.ConfigFlag = None,
-    assignments: options.SetFlag = None,
 ) -> None:
     """Answer a question about one picture, with the evidence."""
     from vps.api import Agent
@@ -48,18 +38,7 @@ def ask(
 
     check_picture_name(annotate)
     check_outputs(trace, annotate, html, source=Path(image))
-    agent = Agent(
-        model,
-        reader,
-        config=config,
-        assignments=assignments or (),
-        strategy=strategy,
-        preset=preset,
-        concurrency=concurrency,
-        pages=pages,
-        schema=schema,
-        thorough=thorough or None,
-    )
+    agent = Agent(**flags)
     given = (
         spool("image", iter(lambda: sys.stdin.buffer.read(1 << 20), b"")) if image == "-" else image
     )

@@ -5,25 +5,20 @@ from typing import Annotated
 
 import typer
 
-from vps.cli import options
 from vps.cli.console import out, plain, remarks
+from vps.cli.flags import SEARCH, Flags, with_flags
 from vps.cli.outputs import check_outputs, check_picture_name, writing
 
 app = typer.Typer()
 
 
 @app.command()
+@with_flags(*SEARCH)
 def demo(
+    flags: Flags,
     annotate: Annotated[
         Path | None, typer.Option(help="Draw the scene and the evidence into a picture.")
     ] = None,
-    model: options.ModelFlag = None,
-    reader: options.ReaderFlag = None,
-    strategy: options.StrategyFlag = None,
-    preset: options.PresetFlag = None,
-    concurrency: options.ConcurrencyFlag = None,
-    config: options.ConfigFlag = None,
-    assignments: options.SetFlag = None,
 ) -> None:
     """Draw a large scene, and ask about one tiny detail with and without searching."""
     from rich.table import Table
@@ -38,11 +33,7 @@ def demo(
 
     check_picture_name(annotate)
     check_outputs(annotate)
-    flags = {"preset": preset, "concurrency": concurrency, "assignments": assignments or ()}
-    agents = [
-        Agent(model, reader, config=config, strategy=each, **flags)  # type: ignore[arg-type]
-        for each in ("direct", strategy)
-    ]
+    agents = [Agent(**flags | {"strategy": "direct"}), Agent(**flags)]
     task, results = demo_scene(), []
     with wait(open_picture(task.image)) as picture:
         width, height = picture.source.pages[1]

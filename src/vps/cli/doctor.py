@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from vps.cli.console import out, plain
-from vps.cli.options import ConfigFlag, JsonFlag, ModelFlag, SetFlag
+from vps.cli.flags import CONFIG, Flags, JsonFlag, with_flags
 
 if TYPE_CHECKING:
     from vps.models.checkup import Finding
@@ -16,18 +16,14 @@ app = typer.Typer()
 
 
 @app.command()
-def doctor(
-    model: ModelFlag = None,
-    config: ConfigFlag = None,
-    assignments: SetFlag = None,
-    as_json: JsonFlag = False,
-) -> None:
+@with_flags("model", *CONFIG)
+def doctor(flags: Flags, as_json: JsonFlag = False) -> None:
     """Check a model in a few calls, and print the settings to use with it."""
     from vps.background import wait
     from vps.models.checkup import check_model
     from vps.settings import load_settings
 
-    settings = load_settings(config, assignments or (), model=model)
+    settings = load_settings(**flags)
     findings: list[Finding] = []
 
     async def check() -> None:

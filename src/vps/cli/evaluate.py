@@ -1,129 +1,69 @@
 """vps eval, batch, matrix, score and merge"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from vps.cli import console, running
-from vps.cli import options as shared
+from vps.cli.flags import BUDGET, CONFIG, SEARCH, DryRunFlag, Flags, JsonFlag, OutFlag, with_flags
 
 app = typer.Typer()
 
 _TASKS = "A table of tasks, or a benchmark's folder, file or hub name."
+_PLAN = ("replicates", "limit", "seed")
+_RUN = (*SEARCH, *BUDGET, *_PLAN, "shard", "schema")
+_SCORING = ("judge", "shuffle_seed", "circular", "exclude")
 
 
 @app.command("eval")
+@with_flags(*_RUN, *_SCORING)
 def evaluate(
     tasks: Annotated[str, Argument(help=_TASKS)],
-    out: running.OutFlag,
-    replicates: running.ReplicatesFlag = 1,
-    limit: running.LimitFlag = None,
-    judge: running.JudgeFlag = None,
-    seed: running.SeedFlag = None,
-    shuffle_seed: running.ShuffleSeedFlag = 0,
-    shard: running.ShardFlag = None,
-    circular: running.CircularFlag = False,
-    exclude: running.ExcludeFlag = None,
-    schema: shared.SchemaFlag = None,
-    dry_run: shared.DryRunFlag = False,
-    max_cost: shared.MaxCostFlag = None,
-    max_tokens: shared.MaxTokensFlag = None,
-    model: shared.ModelFlag = None,
-    reader: shared.ReaderFlag = None,
-    strategy: shared.StrategyFlag = None,
-    preset: shared.PresetFlag = None,
-    concurrency: shared.ConcurrencyFlag = None,
-    config: shared.ConfigFlag = None,
-    assignments: shared.SetFlag = None,
-    json: shared.JsonFlag = False,
+    out: OutFlag,
+    flags: Flags,
+    dry_run: DryRunFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Answer tasks that have gold answers, and score them."""
-    from vps import evaluation
-
-    options: dict[str, Any] = {
-        "replicates": replicates,
-        "limit": limit,
-        "judge": judge,
-        "seed": seed,
-        "shuffle_seed": shuffle_seed,
-        "shard": running.shard_of(shard),
-        "circular": circular,
-        "exclude": running.excluded(exclude),
-        "model": model,
-        "reader": reader,
-        "strategy": strategy,
-        "preset": preset,
-        "concurrency": concurrency,
-        "config": config,
-        "assignments": assignments or [],
-        "schema": schema,
-        "budget": {"cost": max_cost, "tokens": max_tokens},
-    }
-    if dry_run:
-        running.show_estimate(evaluation.estimate_run(tasks, out, **options), json)
-        return
-    with running.progress_bar() as on_progress:
-        summary = evaluation.evaluate(tasks, out, on_progress=on_progress, **options)
-    running.conclude(summary, out, json)
+    _run(tasks, out, flags, dry_run, as_json, scored=True)
 
 
 @app.command()
+@with_flags(*_RUN)
 def batch(
     tasks: Annotated[
         str, Argument(help="A table of tasks, or with --question a folder of images.")
     ],
-    out: running.OutFlag,
+    out: OutFlag,
+    flags: Flags,
     question: Annotated[str | None, Option(help="Ask this of every image in the folder.")] = None,
-    replicates: running.ReplicatesFlag = 1,
-    limit: running.LimitFlag = None,
-    seed: running.SeedFlag = None,
-    shard: running.ShardFlag = None,
-    schema: shared.SchemaFlag = None,
-    dry_run: shared.DryRunFlag = False,
-    max_cost: shared.MaxCostFlag = None,
-    max_tokens: shared.MaxTokensFlag = None,
-    model: shared.ModelFlag = None,
-    reader: shared.ReaderFlag = None,
-    strategy: shared.StrategyFlag = None,
-    preset: shared.PresetFlag = None,
-    concurrency: shared.ConcurrencyFlag = None,
-    config: shared.ConfigFlag = None,
-    assignments: shared.SetFlag = None,
-    json: shared.JsonFlag = False,
+    dry_run: DryRunFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Answer many questions, and write a table of the answers."""
+    _run(tasks, out, flags | {"question": question}, dry_run, as_json, scored=False)
+
+
+def _run(tasks: str, out: Path, flags: Flags, dry_run: bool, as_json: bool, scored: bool) -> None:
     from vps import evaluation
 
-    options: dict[str, Any] = {
-        "question": question,
-        "replicates": replicates,
-        "limit": limit,
-        "seed": seed,
-        "shard": running.shard_of(shard),
-        "model": model,
-        "reader": reader,
-        "strategy": strategy,
-        "preset": preset,
-        "concurrency": concurrency,
-        "config": config,
-        "assignments": assignments or [],
-        "schema": schema,
-        "budget": {"cost": max_cost, "tokens": max_tokens},
-    }
     if dry_run:
-        running.show_estimate(evaluation.estimate_run(tasks, out, **options), json)
+        running.show_estimate(evaluation.estimate_run(tasks, out, scored=scored, **flags), as_json)
         return
+    run = evaluation.evaluate if scored else evaluation.batch
     with running.progress_bar() as on_progress:
-        summary = evaluation.batch(tasks, out, on_progress=on_progress, **options)
-    running.conclude(summary, out, json)
+        summary = run(tasks, out, on_progress=on_progress, **flags)
+    running.conclude(summary, out, as_json)
 
 
 @app.command()
+@with_flags(*CONFIG, *_PLAN, *_SCORING, "preset", "concurrency")
 def matrix(
     tasks: Annotated[list[str], Argument(help=f"{_TASKS} Each becomes a column.")],
-    out: running.OutFlag,
+    out: OutFlag,
+    flags: Flags,
     strategies: Annotated[
         list[str] | None,
         Option("--strategy", help="Repeatable. Without it: direct, and the model's own search."),
@@ -132,45 +72,17 @@ def matrix(
         list[str] | None, Option("--model", "-m", help="A main model; repeatable.")
     ] = None,
     readers: Annotated[list[str] | None, Option("--reader", help="A reader; repeatable.")] = None,
-    replicates: running.ReplicatesFlag = 1,
-    limit: running.LimitFlag = None,
-    judge: running.JudgeFlag = None,
-    seed: running.SeedFlag = None,
-    shuffle_seed: running.ShuffleSeedFlag = 0,
-    circular: running.CircularFlag = False,
-    exclude: running.ExcludeFlag = None,
-    preset: shared.PresetFlag = None,
-    concurrency: shared.ConcurrencyFlag = None,
-    config: shared.ConfigFlag = None,
-    assignments: shared.SetFlag = None,
-    json: shared.JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Does searching help? Evaluate every strategy, main model and reader, and compare them."""
     from vps import evaluation
     from vps.evaluation.matrix_tables import matrix_blocks
     from vps.evaluation.tables import as_text
 
+    flags |= {"strategies": strategies or [], "models": models or [], "readers": readers or []}
     with running.progress_bar() as on_progress:
-        result = evaluation.matrix(
-            tasks,
-            out,
-            on_progress=on_progress,
-            strategies=strategies or [],
-            models=models or [],
-            readers=readers or [],
-            replicates=replicates,
-            limit=limit,
-            judge=judge,
-            seed=seed,
-            shuffle_seed=shuffle_seed,
-            circular=circular,
-            exclude=running.excluded(exclude),
-            preset=preset,
-            concurrency=concurrency,
-            config=config,
-            assignments=assignments or [],
-        )
-    if json:
+        result = evaluation.matrix(tasks, out, on_progress=on_progress, **flags)
+    if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
         console.out.print(console.plain(as_text(matrix_blocks(result))))
@@ -178,40 +90,28 @@ def matrix(
 
 
 @app.command()
+@with_flags(*CONFIG, "judge", "exclude", "concurrency")
 def score(
     run: Annotated[Path, Argument(help="A run folder.")],
-    judge: running.JudgeFlag = None,
+    flags: Flags,
     rules: Annotated[bool, Option("--rules", help="Score a judged run by rules instead.")] = False,
-    exclude: running.ExcludeFlag = None,
-    concurrency: shared.ConcurrencyFlag = None,
-    config: shared.ConfigFlag = None,
-    assignments: shared.SetFlag = None,
-    json: shared.JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Score a saved run again, without answering again."""
     from vps import evaluation
 
     with running.progress_bar() as on_progress:
-        summary = evaluation.score(
-            run,
-            on_progress=on_progress,
-            judge=judge,
-            rules=rules,
-            exclude=running.excluded(exclude) if exclude else None,
-            concurrency=concurrency,
-            config=config,
-            assignments=assignments or [],
-        )
-    running.conclude(summary, run, json)
+        summary = evaluation.score(run, on_progress=on_progress, rules=rules, **flags)
+    running.conclude(summary, run, as_json)
 
 
 @app.command()
 def merge(
     shards: Annotated[list[Path], Argument(help="The folders of runs made with --shard.")],
     out: Annotated[Path, Option(help="A new folder for the whole run.")],
-    json: shared.JsonFlag = False,
+    as_json: JsonFlag = False,
 ) -> None:
     """Join the shards of a run."""
     from vps import evaluation
 
-    running.conclude(evaluation.merge(shards, out), out, json)
+    running.conclude(evaluation.merge(shards, out), out, as_json)

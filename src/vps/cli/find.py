@@ -7,38 +7,26 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from vps.cli import console, options, running
+from vps.cli import console, running
 from vps.cli.console import plain, remarks
+from vps.cli.flags import BUDGET, MODELS, DryRunFlag, Flags, JsonFlag, with_flags
 
 app = typer.Typer()
 UNREAD_SHOWN = 20
 
 
 @app.command()
+@with_flags(*MODELS, *BUDGET, "pages", "schema", "find.size", "find.check")
 def find(
     paths: Annotated[list[Path], Argument(help="Pictures, PDFs or folders.", readable=False)],
     what: Annotated[str, Option(help="One of the things sought, such as 'damaged insulator'.")],
-    size: Annotated[
-        int | None, Option(min=1, help="About how long the smaller ones are, in pixels.")
-    ] = None,
+    flags: Flags,
     out: Annotated[
         Path | None, Option(help="A folder for tables, crops and a page. The run resumes from it.")
     ] = None,
-    schema: options.SchemaFlag = None,
-    check: Annotated[
-        bool | None, Option(help="Have the main model check each candidate on a crop (default).")
-    ] = None,
-    pages: options.PagesFlag = None,
-    as_json: options.JsonFlag = False,
-    dry_run: options.DryRunFlag = False,
-    max_cost: options.MaxCostFlag = None,
-    max_tokens: options.MaxTokensFlag = None,
-    model: options.ModelFlag = None,
-    reader: options.ReaderFlag = None,
+    as_json: JsonFlag = False,
+    dry_run: DryRunFlag = False,
     strategy: Annotated[str | None, Option(hidden=True)] = None,
-    concurrency: options.ConcurrencyFlag = None,
-    config: options.ConfigFlag = None,
-    assignments: options.SetFlag = None,
 ) -> None:
     """Find every instance of a thing in pictures, documents or folders."""
     from vps.api import Agent
@@ -46,17 +34,7 @@ def find(
 
     if strategy not in (None, "find"):
         remarks.print("Finding reads every tile, whatever the strategy.")
-    agent = Agent(
-        model,
-        reader,
-        config=config,
-        assignments=assignments or (),
-        concurrency=concurrency,
-        pages=pages,
-        schema=schema,
-        find={"size": size} | ({} if check is None else {"check": check}),
-        budget={"cost": max_cost, "tokens": max_tokens},
-    )
+    agent = Agent(**flags)
     if dry_run:
         running.show_estimate(wait(agent.estimate(paths, what, out=out)), as_json)
         return

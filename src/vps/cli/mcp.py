@@ -5,26 +5,21 @@ from typing import Annotated
 
 import typer
 
-from vps.cli import options
 from vps.cli.console import remarks
+from vps.cli.flags import SEARCH, Flags, with_flags
 from vps.errors import require_extra
 
 app = typer.Typer()
 
 
 @app.command()
+@with_flags(*SEARCH)
 def mcp(
+    flags: Flags,
     root: Annotated[
         list[Path] | None,
         typer.Option(help="A folder that may be read; repeatable. Default: the working folder."),
     ] = None,
-    model: options.ModelFlag = None,
-    reader: options.ReaderFlag = None,
-    strategy: options.StrategyFlag = None,
-    preset: options.PresetFlag = None,
-    concurrency: options.ConcurrencyFlag = None,
-    config: options.ConfigFlag = None,
-    assignments: options.SetFlag = None,
 ) -> None:
     """Offer the search to an assistant, as an MCP server over stdio."""
     require_extra("mcp", "mcp", needed_by="vps mcp")
@@ -35,13 +30,5 @@ def mcp(
     roots = Roots(root or ())
     if not roots.folders:  # it still starts, as users see a tool's error and seldom this one
         remarks.print(NO_ROOT)
-    agent = Agent(
-        model,
-        reader,
-        config=config,
-        assignments=assignments or (),
-        strategy=strategy,
-        preset=preset,
-        concurrency=concurrency,
-    )
+    agent = Agent(**flags)
     mcp_server(agent, roots).run()

@@ -1,60 +1,21 @@
-"""What the commands that fill a run folder share: flags, the progress bar and the last word."""
+"""What the commands that fill a run folder share: the progress bar and the last word."""
 
 import json
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
-from typer import Option
 
 from vps.cli.console import out, plain, remarks
-from vps.errors import InputError
 
 if TYPE_CHECKING:
     from vps.evaluation import Progress, Summary
     from vps.evaluation.estimating import Estimate
 
 SECONDS_BETWEEN_LINES = 30  # of progress, where there is no terminal to draw a bar on
-
-OutFlag = Annotated[Path, Option("--out", help="The run's folder. The same command resumes it.")]
-LimitFlag = Annotated[int | None, Option("--limit", min=1, help="Only the first N tasks.")]
-ReplicatesFlag = Annotated[int, Option("--replicates", min=1, help="Episodes for each task.")]
-SeedFlag = Annotated[
-    int | None, Option("--seed", help="Sample replicate 1 with this seed, 2 with the next, …")
-]
-ShuffleSeedFlag = Annotated[
-    int, Option("--shuffle-seed", help="Orders options where a benchmark puts the right one first.")
-]
-ShardFlag = Annotated[
-    str | None, Option("--shard", metavar="I/N", help="Run one of N parts; see vps merge.")
-]
-CircularFlag = Annotated[
-    bool, Option("--circular", help="Ask with every rotation of the options (CircularEval).")
-]
-JudgeFlag = Annotated[
-    str | None, Option("--judge", help="A model that scores every answer, in place of the rules.")
-]
-ExcludeFlag = Annotated[
-    Path | None, Option("--exclude", help="A file of ids or image names to leave out, one a line.")
-]
-
-
-def excluded(path: Path | None) -> list[str]:
-    from vps.evaluation.rows import read_names
-
-    return read_names(path) if path else []
-
-
-def shard_of(text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    if not (found := re.fullmatch(r"\s*([1-9]\d{0,8})\s*/\s*([1-9]\d{0,8})\s*", text)):
-        raise InputError(f"--shard takes i/n, from 1/4 to 4/4 for four parts, not {text!r}.")
-    return int(found[1]), int(found[2])
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from vps.cli import options
 from vps.cli.console import plain, remarks
+from vps.cli.flags import SEARCH, Flags, with_flags
 from vps.errors import Outage, require_extra
 
 app = typer.Typer()
@@ -18,7 +18,9 @@ KeyFlag = Annotated[
 
 
 @app.command()
+@with_flags(*SEARCH)
 def serve(
+    flags: Flags,
     host: HostFlag = "127.0.0.1",
     port: PortFlag = 8080,
     key: KeyFlag = None,
@@ -26,13 +28,6 @@ def serve(
         int, typer.Option(min=1, help="Requests in progress; one more gets 429.")
     ] = 64,
     max_body: Annotated[int, typer.Option(min=1, help="The largest request, in MB.")] = 100,
-    model: options.ModelFlag = None,
-    reader: options.ReaderFlag = None,
-    strategy: options.StrategyFlag = None,
-    preset: options.PresetFlag = None,
-    concurrency: options.ConcurrencyFlag = None,
-    config: options.ConfigFlag = None,
-    assignments: options.SetFlag = None,
 ) -> None:
     """Serve the search as an OpenAI-compatible API, and as a web page."""
     require_extra("serve", "fastapi", "uvicorn", needed_by="vps serve")
@@ -44,15 +39,7 @@ def serve(
     from vps.serving.site import Site
     from vps.serving.traffic import Admission
 
-    agent = Agent(
-        model,
-        reader,
-        config=config,
-        assignments=assignments or (),
-        strategy=strategy,
-        preset=preset,
-        concurrency=concurrency,
-    )
+    agent = Agent(**flags)
     site = Site(host, port, key, {"/v1/": max_body * MEGABYTE} | BODY_LIMITS)
     try:
         wait(agent.prepare())

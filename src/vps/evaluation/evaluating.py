@@ -71,7 +71,12 @@ def batch(
 
 
 def estimate_run(
-    tasks: str | Path, out: str | Path | None = None, *, question: str | None = None, **options: Any
+    tasks: str | Path,
+    out: str | Path | None = None,
+    *,
+    question: str | None = None,
+    scored: bool = True,
+    **options: Any,
 ) -> Estimate:
     """What `evaluate` or `batch` would take for what `out` lacks, with no model call."""
     plan, settings = split_options(options)
@@ -80,7 +85,7 @@ def estimate_run(
     done = set() if out is None else planning.survey(loaded, plan, RunFolder(out), False).finished
     jobs = planning.jobs(loaded, plan, lambda key: key not in done)
     found = wait(estimate(agent, (Question(t.image, t.question, t.options) for t, _, _ in jobs)))
-    if agent.settings.judge.name and "judge" in options:
+    if scored and agent.settings.judge.name:
         found.add_judge(open_model(agent.settings, "judge"))
     return found
 

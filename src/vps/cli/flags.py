@@ -1,0 +1,136 @@
+"""The flags that several commands share. Each has the name of its setting or Python argument."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from typer import Option
+
+from vps.errors import InputError
+
+Flags = dict[str, Any]
+Command = Callable[..., None]
+
+JsonFlag = Annotated[bool, Option("--json", help="Print JSON.")]
+OutFlag = Annotated[Path, Option("--out", help="The run's folder. The same command resumes it.")]
+DryRunFlag = Annotated[
+    bool,
+    Option(
+        "--dry-run", help="Estimate calls, tokens and cost, and stop.", rich_help_panel="Budget"
+    ),
+]
+
+CONFIG = ("config", "assignments")
+MODELS = ("model", "reader", "concurrency", *CONFIG)
+SEARCH = (*MODELS, "strategy", "preset")
+BUDGET = ("budget.cost", "budget.tokens")
+
+
+class _Flag(NamedTuple):
+    annotation: Any
+    convert: Callable[[Any], Any]
+
+
+def _flag(
+    kind: Any,
+    names: str,
+    text: str,
+    panel: str | None = None,
+    convert: Callable[[Any], Any] = lambda value: value,
+    **more: Any,
+) -> _Flag:
+    option = Option(*names.split(), help=text, rich_help_panel=panel, **more)
+    return _Flag(Annotated[kind | None, option], convert)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    if not (found := re.fullmatch(r"\s*([1-9]\d{0,8})\s*/\s*([1-9]\d{0,8})\s*", text)):
+        raise InputError(f"--shard takes i/n, from 1/4 to 4/4 for four parts, not {text!r}.")
+    return int(found[1]), int(found[2])
+
+
+def _names(path: Path) -> list[str]:
+    from vps.evaluation.rows import read_names
+
+    return read_names(path)
+
+
+_MODELS = "Models and search"
+_SHARED = {
+    "model": _flag(
+        str,
+        "--model -m",
+        "The main model: a hub name, a folder, NAME@URL or provider:NAME.",
+        _MODELS,
+    ),
+    "reader": _flag(str, "--reader", "The model that reads tiles, if another.", _MODELS),
+    "strategy": _flag(str, "--strategy", "grid, zoom, direct, guided or find.", _MODELS),
+    "preset": _flag(str, "--preset", "paper: only what the paper's system has.", _MODELS),
+    "concurrency": _flag(int, "--concurrency", "Requests in flight for each server.", _MODELS),
+    "config": _flag(Path, "--config", "A TOML file of settings.", _MODELS),
+    "assignments": _flag(
+        list[str], "--set", "One setting; repeatable.", _MODELS, metavar="KEY=VALUE"
+    ),
+    "pages": _flag(str, "--pages", "Which pages, such as 3-7 or 1,4,9-."),
+    "schema": _flag(str, "--schema", "Fields of your own: a JSON Schema, or its file."),
+    "thorough": _flag(bool, "--thorough", "Read every part at full resolution."),
+    "find.size": _flag(int, "--size", "About how long the smaller ones are, in pixels.", min=1),
+    "find.check": _flag(
+        bool, "--check/--no-check", "Have the main model check each candidate on a crop (default)."
+    ),
+    "budget.cost": _flag(float, "--max-cost", "Stop at this cost, at the set prices.", "Budget"),
+    "budget.tokens": _flag(int, "--max-tokens", "Stop at this many tokens in all.", "Budget"),
+    "judge": _flag(str, "--judge", "A model that scores every answer, in place of the rules."),
+    # What follows is no setting: these are arguments of vps.evaluation.
+    "limit": _flag(int, "--limit", "Only the first N tasks.", min=1),
+    "replicates": _flag(int, "--replicates", "Episodes for each task (default 1).", min=1),
+    "seed": _flag(int, "--seed", "Sample replicate 1 with this seed, 2 with the next, …"),
+    "shuffle_seed": _flag(
+        int, "--shuffle-seed", "Orders options where a benchmark puts the right one first."
+    ),
+    "shard": _flag(
+        str, "--shard", "Run one of N parts; see vps merge.", convert=_shard, metavar="I/N"
+    ),
+    "circular": _flag(bool, "--circular", "Ask with every rotation of the options (CircularEval)."),
+    "exclude": _flag(
+        Path, "--exclude", "A file of ids or image names to leave out, one a line.", convert=_names
+    ),
+}
+
+
+def with_flags(*keys: str) -> Callable[[Command], Command]:
+    """Gives a command these shared flags. Those that the user set reach its parameter `flags`,
+    as keywords for `load_settings` or `Agent`; "budget.cost" arrives as `budget={"cost": …}`."""
+    names = {key: key.replace(".", "_") for key in _SHARED if key in keys}
+    assert names.keys() == set(keys), f"Not all of {keys} are shared flags."
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**given: Any) -> None:
+            flags: Flags = {}
+            for key, name in names.items():
+                if (value := given.pop(name)) is not None:
+                    section, _, leaf = key.rpartition(".")
+                    home = flags.setdefault(section, {}) if section else flags
+                    home[leaf] = _SHARED[key].convert(value)
+            command(**given, flags=flags)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+        shared = [
+            inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=None,
+                annotation=_SHARED[key].annotation,
+            )
+            for key, name in names.items()
+        ]
+        # Typer reads a command's flags from these two.
+        run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
+        run.__annotations__ = {p.name: p.annotation for p in (*own, *shared)}
+        return run
+
+    return decorate
