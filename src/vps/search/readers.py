@@ -1,6 +1,7 @@
 """A reader turns one tile into a Record: it writes the JSON, or it scores yes against no."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, Field, model_validator
@@ -58,18 +59,19 @@ async def read_tile(search: Search, tile: Tile, query: str | None) -> Record:
     """Raises ModelFailure or Outage if the tile stays unread."""
     if search.settings.reading == "score":
         return await score_tile(search, tile.view, query)
-    return await _write(search, tile, query)
-
-
-async def _write(search: Search, tile: Tile, query: str | None) -> Record:
-    def parts(view: View, coordinates: Coordinates) -> list[str | View]:
-        size = search.page_of(view.region).whole.box.size
-        place = {"id": tile.id, "box": view.region.box, "size": size}
-        caption = search.prompt("tile", frame=coordinates.describe(), **place)
-        # What all tiles share comes first, for the server's prefix cache.
-        return [search.prompt("reader", query=query), view, caption]
-
+    parts = partial(reader_parts, search, tile.id, query)
     return await write_json(search, "reader", tile.view, parts, SCHEMA, parse_record)
+
+
+def reader_parts(
+    search: Search, tile_id: str, query: str | None, view: View, coordinates: Coordinates
+) -> list[str | View]:
+    """The one message that a JSON reader is sent, in a search and in training alike."""
+    size = search.page_of(view.region).whole.box.size
+    place = {"id": tile_id, "box": view.region.box, "size": size}
+    caption = search.prompt("tile", frame=coordinates.describe(), **place)
+    # What all tiles share comes first, for the server's prefix cache.
+    return [search.prompt("reader", query=query), view, caption]
 
 
 def parse_record(text: str, coordinates: Coordinates) -> Record:

@@ -1,4 +1,4 @@
-"""`vps data`: making task sets."""
+"""`vps data synth`: generated scenes and their tasks."""
 
 import re
 from pathlib import Path
@@ -12,11 +12,9 @@ from vps.cli.console import plain
 from vps.errors import InputError
 
 app = typer.Typer()
-data = typer.Typer(help="Make sets of tasks.", no_args_is_help=True)
-app.add_typer(data, name="data")
 
 
-@data.command()
+@app.command()
 def synth(
     out: Annotated[Path, Option(help="The folder for tasks.jsonl and its images.")],
     count: Annotated[int, Option(min=1, help="How many questions.")] = 44,

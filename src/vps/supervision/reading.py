@@ -1,0 +1,83 @@
+"""A labelled tile as its reader meets it: the request, the reply to learn, and a reply's meaning.
+
+`agent` is the student: one from `student_agent`, or a real one that has been prepared.
+"""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from vps.geometry import Box, Coordinates
+from vps.images import Picture, Region, View
+from vps.models import Message, Request
+from vps.search import Agent
+from vps.search.episode import Record
+from vps.search.pages import Page
+from vps.search.readers import SCHEMA, parse_record, reader_parts
+from vps.search.writing import REPLY_TOKENS
+from vps.supervision.examples import Example, LabelledTile
+
+
+def reader_request(
+    agent: Agent, tile: LabelledTile, pictures: Mapping[str, Picture] | None = None
+) -> Request:
+    """Exactly what a search sends for this tile. `pictures` are needed only to send it."""
+    pages = {
+        number: Page(number, source.name, Region(source=source.id, page=number, box=size.box))
+        for source in tile.sources
+        for number, size in source.pages.items()
+    }
+    search = agent.begin(tile.question, tile.options, pages=pages)
+    coordinates = reader_coordinates(agent, tile.view)
+    parts = reader_parts(search, tile.tile_id, tile.query, tile.view, coordinates)
+    request = Request([Message(role="user", parts=tuple(parts))], pictures or {})
+    return replace(request, schema=SCHEMA, max_tokens=REPLY_TOKENS)
+
+
+def parse_reply(agent: Agent, tile: LabelledTile, text: str) -> Record:
+    """As a search reads it. Raises ValueError for a reply that a search would refuse."""
+    return parse_record(text, reader_coordinates(agent, tile.view))
+
+
+def reader_coordinates(agent: Agent, view: View) -> Coordinates:
+    reader = agent.reader
+    return Coordinates(reader.settings.frame or reader.family.frame, view.region.box, view.size)
+
+
+def record_text(record: Record, coordinates: Coordinates, decimals: int = 2) -> str:
+    """`record` as a reader should write it: in the schema's order, and in few tokens."""
+    values = record.model_dump() | {
+        "bbox": record.bbox and coarse_box(record.bbox, coordinates, decimals),
+        "confidence": _short(round(record.confidence, 2)),
+    }
+    ordered = {name: values[name] for name in SCHEMA["properties"]}
+    return json.dumps(ordered, ensure_ascii=False, separators=(",", ":"))
+
+
+def coarse_box(box: Box, coordinates: Coordinates, decimals: int) -> list[float]:
+    """`box` in a model's frame, rounded outward to `decimals` places of the region's side."""
+    region, steps, (width, height) = coordinates.region, 10**decimals, coordinates.extent
+    across, down = steps / region.width, steps / region.height
+    x1, y1, x2, y2 = Box.around(
+        (box.x1 - region.x1) * across,
+        (box.y1 - region.y1) * down,
+        (box.x2 - region.x1) * across,
+        (box.y2 - region.y1) * down,
+    )
+    if coordinates.frame == "unit":
+        return [_short(step / steps) for step in (x1, y1, x2, y2)]
+    x1, y1 = x1 * width // steps, y1 * height // steps
+    x2, y2 = math.ceil(x2 * width / steps), math.ceil(y2 * height / steps)
+    return [y1, x1, y2, x2] if coordinates.frame == "thousand-yx" else [x1, y1, x2, y2]
+
+
+def reader_example(agent: Agent, tile: LabelledTile, decimals: int = 2) -> Example:
+    reply = record_text(tile.record, reader_coordinates(agent, tile.view), decimals)
+    messages = [*reader_request(agent, tile).messages, Message(role="assistant", parts=(reply,))]
+    shared = {"id": tile.id, "task": tile.task, "split": tile.split, "sources": tile.sources}
+    return Example.model_validate(shared | {"role": "reader", "messages": messages})
+
+
+def _short(number: float) -> float:
+    return int(number) if number == int(number) else number

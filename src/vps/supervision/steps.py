@@ -1,0 +1,147 @@
+"""Runs one step of `vps data` over tasks: many at once, with progress, resuming after a kill."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from vps.errors import InputError, Outage, VpsError
+from vps.evaluation import Progress
+from vps.evaluation.config import differences, explain
+from vps.evaluation.folder import write_json
+from vps.evaluation.runner import Load, Runner
+from vps.evaluation.storage import Journal, locked, writing
+from vps.supervision.manifest import MANIFEST, Dropped, Manifest, Setup
+from vps.tasks import Task
+
+Row = TypeVar("Row", bound=BaseModel)
+
+
+class Tasks(Protocol):
+    """A TaskSet or a list."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[Task]: ...
+
+
+class Made(BaseModel, Generic[Row]):
+    """What came of one task. Each row that was considered is in `rows` or in `dropped`."""
+
+    considered: int
+    rows: list[Row] = []
+    dropped: list[Dropped] = []
+    counts: dict[str, int] = {}
+    key: str = ""  # of the task; `run_step` fills it in
+
+
+async def run_step(
+    out: Path,
+    setup: Setup,
+    tasks: Tasks,
+    work: Callable[[Task, Load], Awaitable[Made[Row]]],
+    kind: type[Row],
+    write: Callable[[list[Row]], object],
+    *,
+    runner: Runner,
+    sort_by: Callable[[Any], str] = lambda row: str(row.split),
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Manifest:
+    """Has `work` do each task that `out` does not hold yet, then `write` all rows, in task order.
+
+    A task whose `work` raises a VpsError is left for the next run. `sort_by` names the count of
+    the manifest that a row belongs to.
+    """
+    with locked(out):
+        _claim(out, setup)
+        journal = Journal(out / ".journal.jsonl", Made[kind])  # type: ignore[valid-type]
+        done: dict[str, Made[Row]] = {made.key: made for made in journal}
+        keys: dict[str, str] = {}  # by task id
+        errors: dict[str, VpsError] = {}
+        ended = 0
+
+        def advance() -> None:
+            nonlocal ended
+            ended += 1
+            if on_progress:
+                on_progress(Progress(out, len(tasks), ended))
+
+        def waiting(stream: Iterable[Task]) -> Iterator[Task]:
+            for task in stream:
+                keys[task.id] = _key(task)
+                if keys[task.id] in done:
+                    advance()
+                else:
+                    yield task
+
+        async def attempt(task: Task, load: Load) -> bool | None:
+            try:
+                made = await work(task, load)
+            except VpsError as error:
+                errors[task.id] = error
+                return False if isinstance(error, Outage) else None
+            else:
+                made.key = keys[task.id]
+                journal.append(made)
+                done[made.key] = made
+                return True
+            finally:
+                advance()
+
+        stream = waiting(tasks)
+        await runner.run(stream, attempt)
+        for _ in stream:  # after a stop, those that were never started
+            pass
+        results = [done[key] for key in keys.values() if key in done]
+        if errors and not results:
+            raise next(iter(errors.values()))
+        rows = [row for made in results for row in made.rows]
+        counts: Counter[str] = Counter()
+        for made in results:
+            counts.update(made.counts)
+        manifest = Manifest(
+            **dict(setup),
+            tasks=len(keys),
+            unfinished=[
+                Dropped(id=name, reason=str(errors.get(name, "It was not started.")))
+                for name, key in keys.items()
+                if key not in done
+            ],
+            considered=sum(made.considered for made in results),
+            kept=dict(sorted(Counter(map(sort_by, rows)).items())),
+            dropped=[row for made in results for row in made.dropped],
+            counts=dict(sorted(counts.items())),
+        )
+        with writing(out):  # so that old counts never pass for those of new files
+            (out / MANIFEST).unlink(missing_ok=True)
+        write(rows)
+        manifest.write(out)
+        return manifest
+
+
+def _claim(out: Path, setup: Setup) -> None:
+    """Refuses a folder that holds anything but earlier work under the same setup."""
+    path, journal = out / ".setup.json", out / ".journal.jsonl"
+    if path.exists() and journal.exists():
+        try:
+            held = Setup.model_validate_json(path.read_bytes())
+        except ValidationError:
+            raise InputError(f"{out} was written by another version; use another --out.") from None
+        if changed := differences(held, setup):
+            raise InputError(f"{out} holds other work ({explain(changed)}); use another --out.")
+        return
+    if not path.exists() and any(not file.name.startswith(".") for file in out.iterdir()):
+        raise InputError(f"{out} holds other files already; use a new or empty folder as --out.")
+    write_json(path, setup)
+
+
+def _key(task: Task) -> str:
+    """Changes with what a task says and shows, and not with where its folder lies."""
+    image = task.image
+    if isinstance(image, Path):
+        image = f"{image.name!a} {image.exists() and image.stat().st_size}".encode()
+    said = task.model_dump_json(exclude={"image", "extra"}) + ascii(sorted(task.extra.items()))
+    return hashlib.sha256(said.encode() + image).hexdigest()[:24]

@@ -1,0 +1,88 @@
+"""The model that data is made for. Its family and settings are known without loading it."""
+
+import threading
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from vps.errors import InputError
+from vps.evaluation.storage import writing
+from vps.models import Family, FunctionModel, Model, Request, family_of
+from vps.models.function import Said
+from vps.models.local.checkpoints import cached_folder, find_checkpoint
+from vps.search import Agent
+from vps.search.prompting import Prompts
+from vps.settings import Settings
+
+Replier = Callable[[Request], Said | Awaitable[Said]]
+
+# What shapes a student's prompts and views, unlike where it runs and at what price.
+_OF_A_ROLE = {"pixels", "frame", "tool_calls", "thinking"}
+_OF_A_SEARCH = {"strategy", "reading", "report", "overlap", "margins", "regions", "queries"}
+_OF_A_SEARCH |= {"strips", "compaction", "loop_breaking", "dpi"}
+
+
+class Student(BaseModel):
+    """What a model trained on the data must run with, to see what it saw in training."""
+
+    name: str
+    settings: dict[str, Any]  # as in a config file, with no model's name, key or address
+    prompts: dict[str, str]  # the text of every template
+
+    @classmethod
+    def of(cls, agent: Agent) -> "Student":
+        roles = dict.fromkeys(("model", "reader"), _OF_A_ROLE)
+        include: dict[str, Any] = dict.fromkeys(_OF_A_SEARCH, True) | roles
+        settings = agent.settings.model_dump(mode="json", include=include, exclude_none=True)
+        return cls(
+            name=agent.main.name, settings=settings, prompts=Prompts(agent.settings.prompts).texts
+        )
+
+    def write_prompts(self, folder: Path) -> dict[str, Path]:
+        """Saves the templates, and gives the value for the setting `prompts`."""
+        files = {name: folder / f"{name}.md" for name in self.prompts}
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, file in files.items():
+                file.write_text(self.prompts[name], encoding="utf-8")
+        return files
+
+
+def student_agent(
+    settings: Settings, *, main: Replier | None = None, reader: Replier | None = None
+) -> Agent:
+    """An agent that cuts views and writes prompts as the student will, and loads nothing.
+
+    It uses grids and JSON readers unless told otherwise. `main` and `reader` reply in its place.
+    """
+    if not settings.model.name:
+        raise InputError("Name the model that the data is for, with --model or in --config.")
+    chosen = {"strategy": settings.strategy or "grid", "reading": settings.reading or "json"}
+    settings = settings.model_copy(update=chosen)
+    return Agent(
+        settings,
+        main=_stand_in(settings, "model", main),
+        reader=_stand_in(settings, "reader", reader),
+    )
+
+
+def _stand_in(settings: Settings, role: Literal["model", "reader"], reply: Replier | None) -> Model:
+    own = settings.role(role)
+    shown_name = own.model_dump(mode="json")["name"]
+    model = FunctionModel(reply or _silent, name=shown_name, family=_family(str(own.name)))
+    model.settings, model.context = own, own.context
+    return model
+
+
+def _family(name: str) -> Family:
+    if ":" in name[2:]:
+        return family_of(name.partition("@")[0])
+    if Path(name).expanduser().is_dir() or cached_folder(name):
+        return family_of(find_checkpoint(name, threading.Event()).config.get("model_type", name))
+    return family_of(name)
+
+
+def _silent(request: Request) -> Said:
+    raise RuntimeError("a student that was not loaded cannot reply")
