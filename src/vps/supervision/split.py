@@ -1,0 +1,115 @@
+"""Train and validation, with no task, group, picture or near copy on both sides."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from vps.errors import InputError
+from vps.supervision.copies import Gallery
+from vps.tasks import Task
+
+Split = Literal["train", "validation"]
+VALIDATION_SHARE = 0.1
+
+_SIDES: dict[str, Split] = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["validation", "val", "valid", "dev", "test"], "validation"),
+}
+# Pictures with one layout can share a pHash. That is reason enough to keep them together, but not
+# to refuse a split that the user gave.
+_SURE_COPY = 0.98
+
+
+class _Member(NamedTuple):
+    id: str
+    picture: str
+    given: Split | None
+
+
+def split_tasks(tasks: Iterable[Task], validation: float = VALIDATION_SHARE) -> dict[str, Split]:
+    """Each id's side. A `split` column is honoured, and a leak in it raises InputError.
+
+    Other tasks follow those they are tied to, or else a hash of their pictures. So order and file
+    names do not matter, and about `validation` of the tied sets are held out.
+    """
+    if not 0 <= validation <= 1:
+        raise InputError(f"The validation share is {validation}; give a number from 0 to 1.")
+    ties, members = _Ties(), []
+    with Gallery() as gallery:
+        for task in tasks:
+            member = _Member(task.id, gallery.add(task.image, f"task {task.id!r}"), given(task))
+            members.append(member)
+            ties.place(member)
+            shared = {"id": task.id, "group": task.group, "question": task.rotation_of}
+            for what, name in shared.items():
+                if name is not None:
+                    ties.join(member.picture, f"{what} {name}", f"share their {what}")
+        pictures = sorted({member.picture for member in members})
+        for group in gallery.alike(pictures, pictures):
+            for picture in group.ours:
+                partners = group.theirs[:1]
+                if ties.clash(picture, partners[0]):
+                    partners = [key for key in group.theirs if _are_copies(gallery, picture, key)]
+                for partner in partners:
+                    ties.join(picture, partner, "show copies of one picture")
+    sides: dict[str, Split] = {}  # by tied set, whose first picture decides
+    for picture in pictures:
+        placed = ties.placed(picture)
+        drawn: Split = "validation" if _draw(picture) < validation else "train"
+        sides.setdefault(ties.root(picture), (placed and placed.given) or drawn)
+    return {member.id: sides[ties.root(member.picture)] for member in members}
+
+
+def given(task: Task) -> Split | None:
+    """The side that a task's `split` column names."""
+    if (cell := task.extra.get("split")) is None:
+        return None
+    if (side := _SIDES.get(str(cell).strip().lower())) is None:
+        raise InputError(f"The split of task {task.id!r} is {cell!r}; write train or validation.")
+    return side
+
+
+def _are_copies(gallery: Gallery, a: str, b: str) -> bool:
+    return gallery.pixels(a) == gallery.pixels(b) or (gallery.correlation(a, b) or 0) >= _SURE_COPY
+
+
+def _draw(picture: str) -> float:
+    return int.from_bytes(hashlib.sha256(f"split {picture}".encode()).digest()[:6]) / 2**48
+
+
+class _Ties:
+    """Sets of pictures and names that must share a side, each with a task that has fixed it."""
+
+    def __init__(self) -> None:
+        self._sets = DisjointSet()
+        self._placed: dict[str, _Member] = {}
+
+    def root(self, node: str) -> str:
+        self._sets.add(node)
+        return str(self._sets[node])
+
+    def placed(self, node: str) -> _Member | None:
+        return self._placed.get(self.root(node))
+
+    def place(self, member: _Member) -> None:
+        if member.given:
+            self._placed[self.root(node := f"row {len(self._sets)}")] = member
+            self.join(member.picture, node, "show the same picture")
+
+    def clash(self, a: str, b: str) -> tuple[_Member, _Member] | None:
+        first, second = self.placed(a), self.placed(b)
+        return (first, second) if first and second and first.given != second.given else None
+
+    def join(self, a: str, b: str, why: str) -> None:
+        if clash := self.clash(a, b):
+            tasks = " and ".join(f"{member.id!r} ({member.given})" for member in clash)
+            raise InputError(
+                f"The split leaks: the tasks {tasks}, or tasks tied to them, {why}; "
+                "put them on one side, or delete the split column."
+            )
+        placed = self.placed(a) or self.placed(b)
+        self._sets.merge(a, b)
+        if placed:
+            self._placed[self.root(a)] = placed
