@@ -150,7 +150,7 @@ async def agreement(options, tiles):
         )
     ours, theirs = (load(options.model, s, threading.Event()).engine for s in (tuned, exact))
     pairs = [
-        (ours.features[key], kept.layers[0].numpy()) for key, kept in theirs.tower.kept.items()
+        (ours.tower.recall(key), kept.layers[0].numpy()) for key, kept in theirs.tower.kept.items()
     ]
     cosines = [np.mean((a * b).sum(1) / np.sqrt((a * a).sum(1) * (b * b).sum(1))) for a, b in pairs]
     print(f"feature cosine {np.mean(cosines):.4f} (worst tile {min(cosines):.4f})")

@@ -1,127 +1,169 @@
-"""Compile a checkpoint for this CPU on first use, and load that from the cache ever after."""
+"""Compile a checkpoint for this CPU, in parts that checkpoints share where their weights agree."""
 
-import hashlib
 import logging
 import os
-import shutil
 import threading
-from collections.abc import Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
+import numpy as np
 import openvino as ov
-from filelock import FileLock, Timeout
-from platformdirs import user_cache_path
 
-from vps.errors import InputError
 from vps.models.local.checkpoints import Checkpoint
 from vps.models.local.tuned.calibration import image_token_ranges, vision_ranges
 from vps.models.local.tuned.cpu import has_bfloat16, has_int8
-from vps.models.local.tuned.graphs import head_graph, text_graph, vision_graph
+from vps.models.local.tuned.decoder import Decoder
+from vps.models.local.tuned.graphs import (
+    CONNECTOR,
+    EMBEDDINGS,
+    TEXT,
+    VISION,
+    head_graph,
+    head_name,
+    text_graph,
+    vision_graph,
+)
 from vps.models.local.tuned.layers import Layers
-from vps.models.local.tuned.layout import Layout
+from vps.models.local.tuned.layout import Layout, read_layout
 from vps.models.local.tuned.runner import Runner, load_runner
+from vps.models.local.tuned.store import Files, stored
+from vps.models.local.tuned.vision import Tower
 from vps.models.local.tuned.weights import Floats, Weights
 
 log = logging.getLogger(__name__)
 
-FORMAT = 5  # raise it with any change to what is built
-_KEPT_BUILDS = 4
-_UNUSABLE = (OSError, RuntimeError, ValueError)
+FORMAT = 6  # raise it with any change to what is built
+
+_towers = WeakValueDictionary[object, Tower]()
 
 
-class Runners(NamedTuple):
-    vision: Runner
-    text: Runner
+class Parts(NamedTuple):
+    tower: Tower
+    decoder: Decoder
     head: Runner
-    # Without int8, these two are the same as `vision` and `text`.
-    whole_tile: Runner
-    image_tokens: Runner
 
 
-def compiled(
-    checkpoint: Checkpoint, layout: Layout, opening: list[int], stop: threading.Event
-) -> Runners:
-    core = ov.Core()
-    floats = ov.Type.bf16 if has_bfloat16() else ov.Type.f32
-    # Pinned threads would make two processes fight over the same cores.
-    core.set_property("CPU", {"INFERENCE_PRECISION_HINT": floats, "ENABLE_CPU_PINNING": False})
-    int8 = has_int8(core)
-    cpu = (core.get_property("CPU", "FULL_DEVICE_NAME"), floats.get_type_name(), int8)
-    facts = repr((FORMAT, checkpoint.stamp, ov.__version__, cpu))
-    folder = user_cache_path("vps") / "models" / hashlib.sha256(facts.encode()).hexdigest()[:16]
-    with suppress(*_UNUSABLE):  # not built yet, or damaged
-        return _load(core, folder, int8)
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with _acquired(FileLock(folder.parent / "lock"), stop):
-            with suppress(*_UNUSABLE):  # another process may have built it meanwhile
-                return _load(core, folder, int8)
-            log.info("Tuning %s for this CPU. This happens once.", checkpoint.name)
-            graphs = _graphs(core, checkpoint.folder, layout, floats, int8, opening, stop)
-            _save(core, graphs, folder, stop)
-    except OSError as error:
-        raise InputError(
-            f"Cannot save the tuned model in {folder.parent} ({error.strerror});"
-            " make room there, or set XDG_CACHE_HOME to another folder."
-        ) from None
-    return _load(core, folder, int8)
+def load_tower(checkpoint: Checkpoint) -> Tower | None:
+    """The tuned vision tower and connector alone, or None for a model that has none."""
+    layout = tuned_layout(checkpoint)
+    return Builder(checkpoint, layout, threading.Event()).tower() if layout else None
 
 
-def _acquired(lock: FileLock, stop: threading.Event) -> Any:
-    while not stop.is_set():
-        with suppress(Timeout):
-            return lock.acquire(timeout=0.2)
-    raise CancelledError
+def tuned_layout(checkpoint: Checkpoint) -> Layout | None:
+    """None unless the tuned engine computes the same model as transformers and PEFT."""
+    layout = read_layout(processor_folder(checkpoint), checkpoint.config)
+    return layout if layout and Weights(checkpoint).complete else None
 
 
-def _load(core: ov.Core, folder: Path, int8: bool) -> Runners:
-    with suppress(PermissionError):
-        os.utime(folder)  # the builds that were used last are the ones kept
-    names = Runners._fields if int8 else ("vision", "text", "head", "vision", "text")
-    with ThreadPoolExecutor() as threads:
-        loads = {name: threads.submit(load_runner, core, folder / name) for name in set(names)}
-    return Runners(*(loads[name].result() for name in names))
+def processor_folder(checkpoint: Checkpoint) -> Path:
+    """Where the tokenizer, the chat template and the picture settings are."""
+    own = checkpoint.adapter
+    return own if own and any(own.glob("*processor_config.json")) else checkpoint.folder
 
 
-def _save(
-    core: ov.Core, graphs: Iterable[tuple[str, ov.Model]], folder: Path, stop: threading.Event
-) -> None:
-    draft = folder.with_name("draft")
-    builds = sorted(folder.parent.glob("*/"), key=lambda build: -build.stat().st_mtime)
-    for old in [draft, folder, *builds[_KEPT_BUILDS - 1 :]]:
-        shutil.rmtree(old, ignore_errors=True)
-    draft.mkdir()
-    for name, graph in graphs:
-        if stop.is_set():
-            raise CancelledError
-        with (draft / name).open("wb") as file:
-            file.write(core.compile_model(graph, "CPU").export_model().getbuffer())
-            file.flush()
-            os.fsync(file.fileno())
-    draft.rename(folder)
+class Builder:
+    def __init__(self, checkpoint: Checkpoint, layout: Layout, stop: threading.Event) -> None:
+        self._checkpoint, self._layout, self._stop = checkpoint, layout, stop
+        self._core = core = ov.Core()
+        self._floats = ov.Type.bf16 if has_bfloat16() else ov.Type.f32
+        # Pinned threads would make two processes fight over the same cores.
+        core.set_property(
+            "CPU", {"INFERENCE_PRECISION_HINT": self._floats, "ENABLE_CPU_PINNING": False}
+        )
+        self._int8 = has_int8(core)
+        self._announced = False
 
+    def parts(self, opening: list[int]) -> Parts:
+        """`opening` is the tokens that usually precede a tile."""
+        with ThreadPoolExecutor() as threads:
+            tower = threads.submit(self.tower)
+            head = threads.submit(self._head)
+            return Parts(decoder=self._decoder(opening), tower=tower.result(), head=head.result())
 
-def _graphs(
-    core: ov.Core,
-    source: Path,
-    layout: Layout,
-    floats: ov.Type,
-    int8: bool,
-    opening: list[int],
-    stop: threading.Event,
-) -> Iterator[tuple[str, ov.Model]]:
-    """One at a time, each with the weights mapped anew, so that few are in memory at once."""
-    ranges: dict[str, Floats] = {}
-    if int8:
-        ranges, features = vision_ranges(core, Weights(source), layout, stop)
-        ranges |= image_token_ranges(core, Weights(source), layout, floats, opening, features, stop)
-        yield "image_tokens", text_graph(Layers(Weights(source), ranges), layout, floats)
-        patches = (layout.tile // layout.patch) ** 2
-        yield "whole_tile", vision_graph(Layers(Weights(source), ranges), layout, patches)
-    compact = floats == ov.Type.bf16  # the language model always is, to stay under 3 GB
-    yield "vision", vision_graph(Layers(Weights(source), ranges, compact=compact), layout)
-    yield "head", head_graph(Layers(Weights(source)))
-    yield "text", text_graph(Layers(Weights(source)), layout, floats)
+    def tower(self) -> Tower:
+        """One for all checkpoints in this process that have the same, so they share features."""
+
+        def load(folder: Path) -> Tower:
+            any_size, whole = self._runners(folder, "vision", "whole_tile")
+            return Tower(any_size, whole, self._layout, self._weights())
+
+        facts = self._facts(VISION, CONNECTOR)
+        key = (os.getpid(), facts, self._layout)  # a forked process inherits no threads
+        tower = _towers.get(key) or stored(facts, load, self._tower_files, self._stop)
+        return _towers.setdefault(key, tower)
+
+    def _tower_files(self) -> Files:
+        self._announce()
+        layout = self._layout
+        ranges: dict[str, Floats] = {}
+        if self._int8:
+            ranges, features = vision_ranges(self._core, self._weights(), layout, self._stop)
+            yield "samples", np.stack(features).tobytes()
+            patches = (layout.tile // layout.patch) ** 2
+            yield "whole_tile", self._blob(vision_graph(self._layers(ranges), layout, patches))
+        compact = self._floats == ov.Type.bf16  # the language model always is, to stay under 3 GB
+        yield "vision", self._blob(vision_graph(self._layers(ranges, compact=compact), layout))
+
+    def _decoder(self, opening: list[int]) -> Decoder:
+        layout, floats, stop = self._layout, self._floats, self._stop
+        embeddings = self._weights().stored(EMBEDDINGS)
+        shape = (-1, (layout.tile // layout.patch // layout.merge) ** 2, embeddings.shape[1])
+
+        def read_samples(folder: Path) -> Floats:
+            return np.fromfile(folder / "samples", np.float32).reshape(shape)
+
+        def files() -> Files:
+            self._announce()
+            if samples is not None:
+                ranges = image_token_ranges(
+                    self._core, self._weights(), layout, floats, opening, list(samples), stop
+                )
+                yield "image_tokens", self._blob(text_graph(self._layers(ranges), layout, floats))
+            yield "text", self._blob(text_graph(self._layers(), layout, floats))
+
+        def load(folder: Path) -> Decoder:
+            text, image = self._runners(folder, "text", "image_tokens")
+            return Decoder(text, image, layout, embeddings)
+
+        tower = self._facts(VISION, CONNECTOR)
+        samples = stored(tower, read_samples, self._tower_files, stop) if self._int8 else None
+        return stored(self._facts(VISION, CONNECTOR, TEXT), load, files, stop)
+
+    def _head(self) -> Runner:
+        def files() -> Files:
+            yield "head", self._blob(head_graph(self._layers()))
+
+        facts = self._facts(head_name(self._weights()))
+        return stored(facts, lambda at: load_runner(self._core, at / "head"), files, self._stop)
+
+    def _runners(self, folder: Path, usual: str, special: str) -> list[Runner]:
+        """Without int8, the usual graph does the special one's work too."""
+        if not self._int8:
+            return 2 * [load_runner(self._core, folder / usual)]
+        with ThreadPoolExecutor() as threads:
+            loads = [threads.submit(load_runner, self._core, folder / n) for n in (usual, special)]
+        return [load.result() for load in loads]
+
+    def _facts(self, *modules: str) -> object:
+        """All that a part made of these modules depends on."""
+        cpu = self._core.get_property("CPU", "FULL_DEVICE_NAME")
+        weights = self._weights().stamp(modules)
+        return FORMAT, modules, weights, ov.__version__, cpu, str(self._floats), self._int8
+
+    def _weights(self) -> Weights:
+        """Mapped anew for each graph, so that few are in memory at once."""
+        return Weights(self._checkpoint)
+
+    def _layers(self, ranges: dict[str, Floats] | None = None, *, compact: bool = True) -> Layers:
+        return Layers(self._weights(), ranges, self._floats, compact=compact)
+
+    def _blob(self, graph: ov.Model) -> memoryview:
+        blob: memoryview = self._core.compile_model(graph, "CPU").export_model().getbuffer()
+        return blob
+
+    def _announce(self) -> None:
+        if not self._announced:
+            log.info("Tuning %s for this CPU. This happens once.", self._checkpoint.name)
+        self._announced = True

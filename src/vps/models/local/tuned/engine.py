@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from cachetools import LRUCache
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
@@ -15,15 +14,12 @@ from vps.models.chat import Chat
 from vps.models.local.checkpoints import Checkpoint
 from vps.models.local.engine import Draft, Engine, Job, Outcome, Pixels
 from vps.models.local.pointing import END, IMAGE, attention_gain, name_tokens
-from vps.models.local.tuned.build import compiled
-from vps.models.local.tuned.decoder import Decoder, Node, Token
-from vps.models.local.tuned.graphs import EMBEDDINGS
+from vps.models.local.tuned.build import Builder, processor_folder
+from vps.models.local.tuned.decoder import Node, Token
 from vps.models.local.tuned.layout import Layout
-from vps.models.local.tuned.vision import Tower
-from vps.models.local.tuned.weights import Floats, Weights
+from vps.models.local.tuned.weights import Floats
 
 _OPENING = "<|im_start|>User:<fake_token_around_image><global-img>"  # what usually precedes a tile
-_FEATURE_BYTES = 256 * 2**20  # a thousand tiles
 _GROUP_TOKENS = 3072  # of prompts that are worked on together, which bounds their memory
 _LOGIT_ROWS = 64  # at a time, since each is as long as the vocabulary
 
@@ -34,28 +30,25 @@ class TunedEngine(Engine):
     def __init__(self, checkpoint: Checkpoint, layout: Layout, stop: threading.Event) -> None:
         self.model_type, self.context = checkpoint.config["model_type"], layout.context
         self._layout = layout
-        self._tokenizer = Tokenizer.from_buffer((checkpoint.folder / "tokenizer.json").read_bytes())
+        folder = processor_folder(checkpoint)
+        self._tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()
         added = self._tokenizer.get_added_tokens_decoder().values()
         self.special_tokens = [token.content for token in added if token.special]
         self._image, self._end = self._ids(IMAGE + END)
         templates = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True)
-        self._template = templates.from_string(_read_template(checkpoint.folder))
-        weights = Weights(checkpoint.folder)
-        runners = compiled(checkpoint, layout, self._ids(_OPENING), stop)
-        self._tower = Tower(runners.vision, runners.whole_tile, layout, weights)
-        self._decoder = Decoder(
-            runners.text, runners.image_tokens, layout, weights.stored(EMBEDDINGS)
-        )
-        self._head = runners.head
-        self.features = LRUCache[str, Floats](_FEATURE_BYTES, lambda array: array.nbytes)
+        self._template = templates.from_string(_read_template(folder))
+        parts = Builder(checkpoint, layout, stop).parts(self._ids(_OPENING))
+        self.tower, self._decoder, self._head = parts
+        self._promised: dict[str, Floats | None] = {}  # since another engine may use the tower too
 
     def render(self, chat: Chat, thinking: bool | None) -> str:
         return self._template.render(messages=chat.messages, add_generation_prompt=True)
 
     def knows(self, key: str) -> bool:
-        return key in self.features
+        self._promised[key] = self.tower.recall(key)
+        return self._promised[key] is not None
 
     def encode(self, job: Job) -> list[Token]:
         """The prompt's tokens, in which each image token names a row of its view's features."""
@@ -90,13 +83,15 @@ class TunedEngine(Engine):
 
     def _see(self, jobs: Sequence[Job], pixels: Mapping[str, Pixels]) -> dict[str, Floats]:
         needs = [(job, shown.key) for job in jobs for shown in job.shown]
-        features = {key: self.features[key] for _, key in needs if key in self.features}
+        features = {key: known for key, known in self._promised.items() if known is not None}
+        self._promised.clear()
         for job, key in needs:
             if job.wanted and key not in features:
                 tiles = self._layout.tiles(pixels[key])
-                encoded = [self._tower.encode(tile) for tile in tiles if job.wanted]
+                encoded = [self.tower.encode(tile) for tile in tiles if job.wanted]
                 if len(encoded) == len(tiles):
-                    features[key] = self.features[key] = np.concatenate(encoded)
+                    features[key] = np.concatenate(encoded)
+                    self.tower.keep(key, features[key])
         return features
 
     def _logits(self, nodes: Sequence[Node]) -> Floats:

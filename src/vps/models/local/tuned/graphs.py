@@ -7,8 +7,9 @@ import openvino.opset15 as op
 from vps.models.local.pointing import pointing_layers
 from vps.models.local.tuned.layers import Layers, constant
 from vps.models.local.tuned.layout import Layout
+from vps.models.local.tuned.weights import Weights
 
-VISION, TEXT = "model.vision_model", "model.text_model"
+VISION, CONNECTOR, TEXT = "model.vision_model", "model.connector", "model.text_model"
 EMBEDDINGS = f"{TEXT}.embed_tokens.weight"
 POSITIONS = f"{VISION}.embeddings.position_embedding.weight"
 
@@ -47,7 +48,7 @@ def vision_graph(layers: Layers, layout: Layout, count: int = -1) -> ov.Model:
         x = x + layers.linear(op.gelu(hidden, "TANH"), f"{at}.mlp.fc2")[0]
     # Patches come grouped by the token that they form, so the pixel shuffle is only a reshape.
     x = op.reshape(normed(x, f"{VISION}.post_layernorm"), [1, -1, width * layout.merge**2], False)
-    features = layers.exact(x, "model.connector.modality_projection.proj")
+    features = layers.exact(x, f"{CONNECTOR}.modality_projection.proj")
     return ov.Model([features], [patches, positions])
 
 
@@ -107,6 +108,10 @@ def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
 
 def head_graph(layers: Layers) -> ov.Model:
     """Last hidden states to logits."""
-    name = "lm_head.weight" if "lm_head.weight" in layers.weights else EMBEDDINGS
+    name = head_name(layers.weights)
     hidden = op.parameter([1, -1, layers.weights.stored(name).shape[1]], np.float32)
     return ov.Model([layers.exact(hidden, name.removesuffix(".weight"))], [hidden])
+
+
+def head_name(weights: Weights) -> str:
+    return "lm_head.weight" if "lm_head.weight" in weights else EMBEDDINGS

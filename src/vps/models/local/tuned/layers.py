@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import openvino as ov
 import openvino.opset15 as op
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from vps.models.local.tuned.weights import Floats, Weights
 
@@ -21,10 +21,16 @@ class Layers:
     """Builds a layer in int8 if `ranges` has its input channels' lows, highs and means."""
 
     def __init__(
-        self, weights: Weights, ranges: Mapping[str, Floats] | None = None, *, compact: bool = True
+        self,
+        weights: Weights,
+        ranges: Mapping[str, Floats] | None = None,
+        floats: ov.Type = ov.Type.f32,
+        *,
+        compact: bool = True,
     ) -> None:
         self.weights = weights
         self.ranges = ranges or {}
+        self.floats = floats
         self.compact = compact  # keeps 16-bit weights so; without bfloat16 that costs time
         self.inputs: dict[str, ov.Node] = {}  # where to measure ranges
 
@@ -32,6 +38,8 @@ class Layers:
         """A layer with the checkpoint's own weights."""
         stored = self.weights.stored(f"{name}.weight")
         stored = stored.reshape(len(stored), -1)
+        if stored.dtype == np.float32 and self.floats == ov.Type.bf16:
+            stored = _dithered(stored)
         kind = ov.Type.bf16 if stored.dtype == np.uint16 else ov.Type(stored.dtype)
         copy = stored.copy()
         weight = op.convert(op.constant(ov.Tensor(copy, copy.shape, kind), False), "f32")
@@ -82,6 +90,12 @@ class Layers:
         key = key * constant(balance / steps) - constant((high + low) / 2 * balance / steps)
         signed = [constant(bound) for bound in (-128, 127, -128, 127)]
         return op.fake_quantize(query, *signed, 256), op.fake_quantize(key, *signed, 256), step**2
+
+
+def _dithered(matrix: Floats) -> NDArray[np.uint16]:
+    """In bfloat16, rounded at random. Rounding to the nearest would undo a slight adapter."""
+    noise = np.random.default_rng(0).integers(2**16, size=matrix.shape, dtype=np.uint16)
+    return ((matrix.view(np.uint32) + noise) >> 16).astype(np.uint16)
 
 
 def _levels(name: str, low: Floats, high: Floats, reach: Floats) -> tuple[Floats, Floats]:

@@ -105,7 +105,6 @@ def read_layout(folder: Path, config: dict[str, Any]) -> Layout | None:
             and vision.get("hidden_act", "gelu_pytorch_tanh") == "gelu_pytorch_tanh"
             and rope.get("rope_type", "default") == "default"
             and images["max_image_size"]["longest_edge"] == vision["image_size"]
-            and any(folder.glob("model*.safetensors"))
         )
         layout = Layout(
             tile=vision["image_size"],
