@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from vps.images import Picture, View
 
@@ -89,9 +89,19 @@ class Usage(BaseModel):
         return self.input_tokens + self.output_tokens
 
 
+class Tokens(BaseModel):
+    """What a policy in training was given and what it drew. Text cannot give these back."""
+
+    policy: int  # how many updates the weights had had
+    prompt: list[int]
+    sampled: list[int]  # with the token that ended the reply
+    log_probabilities: list[LogProbability]  # at the sampling temperature, before any top-p cut
+
+
 class Reply(BaseModel):
     message: Message = Message(role="assistant")
     truncated: bool = False  # it ran into the token limit
     scores: list[LogProbability] = []  # from `score`: the log-probability of each continuation
     attention: list[list[float]] = []  # where in the view the model looked for `Request.about`
     usage: Usage = Usage(calls=1)
+    tokens: Tokens | None = Field(default=None, exclude_if=lambda value: value is None)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,6 +44,8 @@ class Outcome:
     output_tokens: int = 0
     truncated: bool = False
     attention: Sequence[list[float]] = ()
+    ids: Sequence[int] = ()  # as they were drawn
+    log_probabilities: Sequence[float] = ()  # of those that came through `Draft.draw`
 
 
 @dataclass(eq=False)
@@ -81,6 +83,33 @@ class Job:
             self.end(ContextOverflow(message, self.context))
 
 
+class Chances:
+    """The next token's distribution, worked out once for all the replies that have come this far.
+
+    `ids` names the token of each logit, where the hopeless ones have been left out.
+    """
+
+    def __init__(
+        self, logits: NDArray[np.float32], sampling: Sampling, ids: NDArray[np.int64] | None = None
+    ) -> None:
+        if not sampling.temperature:
+            best = logits.argmax(keepdims=True)
+            logits, ids = logits[best], best if ids is None else ids[best]
+        scaled = (logits.astype(float) - logits.max()) / (sampling.temperature or 1)
+        weights = np.exp(scaled)
+        self._ids, self._logs = ids, scaled - np.log(weights.sum())
+        if sampling.top_p < 1:
+            falling = np.sort(weights)[::-1]
+            totals = falling.cumsum()
+            weights[weights < falling[totals.searchsorted(sampling.top_p * totals[-1])]] = 0
+        self._totals = weights.cumsum()
+
+    def draw(self, random: np.random.Generator) -> tuple[int, float]:
+        """A token, and its log-probability before the top-p cut."""
+        index = self._totals.searchsorted(random.random() * self._totals[-1], side="right")
+        return int(index if self._ids is None else self._ids[index]), float(self._logs[index])
+
+
 class Draft:
     """A reply as it is being written. It ends its job when it is complete."""
 
@@ -96,24 +125,25 @@ class Draft:
         self._prompt_tokens, self._ends, self._decode = prompt_tokens, ends, decode
         seed = job.sampling.seed and job.sampling.seed % 2**64  # numpy takes no negative one
         self._random = np.random.default_rng(seed)  # its own, whatever the batch
-        self._ids: list[int] = []
+        self.ids: list[int] = []
+        self._log_probabilities: list[float] = []
 
     def pick(self, logits: NDArray[np.float32]) -> int:
-        if not self.sampling.temperature:
-            return int(logits.argmax())
-        chances = np.exp((logits.astype(float) - logits.max()) / self.sampling.temperature)
-        if self.sampling.top_p < 1:
-            falling = np.sort(chances)[::-1]
-            totals = falling.cumsum()
-            chances[chances < falling[totals.searchsorted(self.sampling.top_p * totals[-1])]] = 0
-        return int(self._random.choice(len(chances), p=chances / chances.sum()))
+        return Chances(logits, self.sampling).draw(self._random)[0]
+
+    def draw(self, chances: Chances) -> int:
+        """Pick the next token and add it."""
+        token, log_probability = chances.draw(self._random)
+        self._log_probabilities.append(log_probability)
+        return self.add(token)
 
     def add(self, token: int) -> int:
-        self._ids.append(token)
-        count, ended = len(self._ids), token in self._ends
+        self.ids.append(token)
+        count, ended = len(self.ids), token in self._ends
         if ended or count >= min(self.sampling.max_tokens, self.job.context - self._prompt_tokens):
-            text = self._decode(self._ids[:-1] if ended else self._ids)
-            self.job.end(Outcome(self._prompt_tokens, (), text, count, truncated=not ended))
+            text = self._decode(self.ids[:-1] if ended else self.ids)
+            outcome = Outcome(self._prompt_tokens, (), text, count, truncated=not ended)
+            self.job.end(replace(outcome, ids=self.ids, log_probabilities=self._log_probabilities))
         return token
 
 

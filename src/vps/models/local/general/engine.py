@@ -16,6 +16,7 @@ from vps.models.local.general.batch import Batch, Row
 from vps.models.local.general.encoding import Inputs, encode
 from vps.models.local.general.features import Tower
 from vps.models.local.general.pretrained import load_pretrained, quiet
+from vps.models.local.general.sampling import chances_of, write_replies
 from vps.models.local.general.unbatched import log_probability, steer
 
 _ONE_IMAGE = Chat([{"role": "user", "content": [{"type": "image"}]}], [], [])
@@ -137,24 +138,11 @@ class GeneralEngine(Engine):
             job.end(Outcome(len(by_job[job].ids), found, attention=maps.get(job, ())))
 
     def _sample(self, jobs: Sequence[Job], rows: Sequence[Row]) -> None:
-        batch = Batch(self.model, rows)
-        logits = batch.logits
-        live = [
-            (self._draft(job, len(row.ids)), tail)
-            for job, row, tail in zip(jobs, rows, batch.tails, strict=True)
-        ]
-        while True:
-            tokens = [
-                tail.pop(0) if tail else draft.add(_pick(own, draft))
-                for (draft, tail), own in zip(live, logits, strict=True)
-            ]
-            kept = [index for index, (draft, _) in enumerate(live) if draft.job.wanted]
-            if not kept:
-                return
-            if len(kept) < len(live):
-                batch.keep(kept)
-                live = [live[index] for index in kept]
-            logits = batch.read([[tokens[index]] for index in kept])[:, 0]
+        prompts: dict[tuple[str, ...], tuple[Row, list[Draft]]] = {}
+        for job, row in zip(jobs, rows, strict=True):
+            _, drafts = prompts.setdefault((job.text, *(s.key for s in job.shown)), (row, []))
+            drafts.append(self._draft(job, len(row.ids)))
+        write_replies(self.model, list(prompts.values()))
 
     def _draft(self, job: Job, prompt_tokens: int) -> Draft:
         def decode(ids: list[int]) -> str:
@@ -167,15 +155,8 @@ class GeneralEngine(Engine):
         if job.sampling:
             draft = self._draft(job, length)
             steps = min(job.sampling.max_tokens, job.context - length)
-            steer(self.model, inputs, lambda logits: draft.add(_pick(logits, draft)), steps)
+            how = job.sampling.temperature, job.sampling.top_p
+            steer(self.model, inputs, lambda logits: draft.draw(chances_of(logits, *how)), steps)
         else:
             options = map(self._ids, job.continuations)
             job.end(Outcome(length, [log_probability(self.model, inputs, ids) for ids in options]))
-
-
-def _pick(logits: torch.Tensor, draft: Draft) -> int:
-    """Only the tokens with any chance leave the device; the vocabulary can be 250,000 long."""
-    if not draft.sampling.temperature:
-        return int(logits.argmax())
-    (ids,) = (logits >= logits.max() - 25 * draft.sampling.temperature).nonzero(as_tuple=True)
-    return int(ids[draft.pick(logits[ids].float().cpu().numpy())])

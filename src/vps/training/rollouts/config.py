@@ -1,0 +1,26 @@
+"""The `[rollouts]` and `[reward]` sections of a GRPO config."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from vps.settings import Section
+
+
+class RolloutSettings(Section):
+    temperature: PositiveFloat = 1.0
+    top_p: float = Field(1.0, gt=0, le=1)
+    max_tokens: PositiveInt = 1024  # of one reply, where the role's own settings give none
+    server: str | None = None  # a vLLM server's base model, as NAME@URL; None samples in process
+    shared_grids: bool = False  # nested readers are greedy, and a tile is read once for all
+    replay: NonNegativeInt = 0  # tiles to take from each question's own grids
+    oracle: list[str] = []  # ids of the tasks on which zoom_in shows the gold crop
+
+
+class RewardSettings(Section):
+    answer: NonNegativeFloat = 1.0  # the weight of a right answer
+    unfinished: Literal["zero", "scored"] = "zero"
+    tool_cost: NonNegativeFloat = 0.0  # for each call
+    without_grid: float = Field(1.0, ge=0, le=1)  # a right answer's share if no grid was read
+    local: Literal["geometry", "judge"] | None = None  # None: geometry where there are gold boxes
+    functions: dict[str, float] = {}  # "file.py:function" and its weight
