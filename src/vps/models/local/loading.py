@@ -58,21 +58,23 @@ def load(name: str, settings: ModelSettings, stop: threading.Event) -> Worker:
 def _engine(
     checkpoint: Checkpoint, device: str, settings: ModelSettings, stop: threading.Event
 ) -> Engine:
-    if device == "cpu" and settings.precision in (None, "int8") and not checkpoint.adapter:
-        from vps.models.local.tuned.layout import read_layout
+    if device == "cpu" and settings.precision in (None, "int8"):
+        from vps.models.local.tuned.build import tuned_layout
+        from vps.models.local.tuned.engine import TunedEngine
 
-        if layout := read_layout(checkpoint.folder, checkpoint.config):
-            from vps.models.local.tuned.engine import TunedEngine
-
-            try:
+        try:
+            if layout := tuned_layout(checkpoint):
                 return TunedEngine(checkpoint, layout, stop)
-            except (KeyError, OSError, ValueError) as error:
-                raise InputError(
-                    f"Cannot load {checkpoint.name} ({first_sentence(error)});"
-                    " fetch or save the model again."
-                ) from None
+        except (KeyError, OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot load {checkpoint.name} ({first_sentence(error)});"
+                " fetch or save the model again."
+            ) from None
     if settings.precision == "int8":
-        raise InputError("int8 is only for a full SmolVLM model on a CPU; leave precision unset.")
+        raise InputError(
+            "int8 is only for SmolVLM, whole or with a plain LoRA adapter, on a CPU;"
+            " leave precision unset."
+        )
     require_extra("local", *_LOCAL_EXTRA, needed_by=f"Running {checkpoint.name} with transformers")
     from vps.models.local.general.engine import GeneralEngine
 

@@ -1,4 +1,4 @@
-"""Compiled parts of models in the user's cache: each is built on first use and loaded ever after."""
+"""Compiled parts of models in the user's cache: built on first use, and loaded ever after."""
 
 import hashlib
 import os
