@@ -1,0 +1,119 @@
+"""A reader's record from exact boxes: what a view shows, at the size at which it is shown."""
+
+from pydantic import TypeAdapter, ValidationError
+
+from vps.errors import InputError
+from vps.geometry import Box, enclosing
+from vps.images import View
+from vps.search.answers import letter
+from vps.search.episode import Record
+from vps.tasks import Task
+
+RECOGNISABLE = 0.25  # the least share of a thing by which it can be known
+WHOLE = 0.95
+VISIBLE = 8  # pixels as shown, along a thing's longer side
+LEGIBLE = 16  # pixels as shown, along the shorter side of a tight box around lettering
+
+NOTHING = Record(
+    useful=False, priority=0, evidence="", candidate_answer=None, bbox=None, confidence=0
+)
+_BOXES = TypeAdapter(list[tuple[float, float, float, float]])
+
+
+def derive_record(task: Task, view: View) -> Record:
+    """What a faultless reader would say of `view`, when asked to look for `query_of(task)`."""
+    tile = view.region.box
+    shown = [target for target in targets_of(task) if shows(view, target)]
+    if not shown:
+        return NOTHING
+    answer = answer_of(task) if settles(task, view) else None
+    return Record(
+        useful=True,
+        priority=3 if answer else 2 if max(coverage(tile, box) for box in shown) >= 0.5 else 1,
+        evidence=query_of(task) or "",
+        candidate_answer=answer,
+        bbox=enclosing(shown).intersection(tile),
+        confidence=1,
+    )
+
+
+def doubt(task: Task, view: View) -> str | None:
+    """Why neither a yes nor a no would be a fair label for this view, if that is so."""
+    touched = [box for box in targets_of(task) if box.intersection(view.region.box)]
+    if not touched or any(shows(view, box) for box in touched):
+        return None
+    if any(coverage(view.region.box, box) >= RECOGNISABLE for box in touched):
+        return "the target is too small to see in this tile"
+    return "the tile shows only a sliver of the target"
+
+
+def query_of(task: Task) -> str | None:
+    """The thing that a question is about, where the task also says where it is."""
+    subject = task.extra.get("subject")
+    located = any(task.extra.get(name) is not None for name in ("subject_boxes", "instances"))
+    return str(subject) if subject and located else None
+
+
+def targets_of(task: Task) -> list[Box]:
+    """What a reader is to find: every instance of the subject, or else the gold boxes."""
+    if query_of(task) is None:
+        return task.boxes
+    return list(dict.fromkeys([*_boxes(task, "subject_boxes"), *_boxes(task, "instances")]))
+
+
+def answer_of(task: Task) -> str | None:
+    """The gold answer in words: a reader is not asked for letters."""
+    if task.answer is None or not task.options:
+        return task.answer
+    right = task.answer.split(",")
+    return ", ".join(option for n, option in enumerate(task.options) if letter(n) in right)
+
+
+def coverage(tile: Box, box: Box) -> float:
+    """How much of `box` a tile holds. One that lies within a larger box is full of it."""
+    return max(box.share_in(tile), tile.share_in(box))
+
+
+def shows(view: View, box: Box) -> bool:
+    part = box.intersection(view.region.box)
+    if part is None or coverage(view.region.box, box) < RECOGNISABLE:
+        return False
+    return max(part.size) * _scale(view) >= min(VISIBLE, max(part.size))
+
+
+def legible(box: Box, view: View) -> bool:
+    """Whether `view` holds all of a detail, large enough to read or as sharp as it will ever be."""
+    readable = min(box.size) * _scale(view) >= LEGIBLE or _scale(view) >= WHOLE
+    return readable and box.share_in(view.region.box) >= WHOLE
+
+
+def settles(task: Task, view: View) -> bool:
+    """Whether `view` alone answers the question. An instance elsewhere might change the answer."""
+    targets, tile = targets_of(task), view.region.box
+    if not task.boxes or not all(legible(box, view) for box in task.boxes):
+        return False
+    if any(coverage(tile, target) < 0.5 for target in targets):
+        return False
+    # A gold box around a whole subject says nothing of how small the telling detail on it is.
+    unlocated = query_of(task) is not None and any(box in targets for box in task.boxes)
+    return not unlocated or _scale(view) >= WHOLE
+
+
+def _scale(view: View) -> float:
+    """Along the more shrunken side, since a view may be stretched."""
+    box = view.region.box
+    return min(view.size.width / box.width, view.size.height / box.height)
+
+
+def _boxes(task: Task, column: str) -> list[Box]:
+    cell = task.extra.get(column) or []
+    try:
+        given = (
+            _BOXES.validate_json(cell) if isinstance(cell, str) else _BOXES.validate_python(cell)
+        )
+        return [Box.around(*edges) for edges in given]
+    except (ValidationError, ValueError, OverflowError):
+        raise InputError(
+            f"The {column} of task {task.id!r} are no list of boxes; "
+            "write [[x1, y1, x2, y2], …] in pixels."
+        ) from None
