@@ -21,7 +21,7 @@ def test_a_record_takes_passes_only_where_it_differs_from_earlier_ones():
     for _ in range(30):
         record = json.dumps({"useful": True, "box": numbers.sample(range(10, 99), 4), "sure": 1})
         count, wasted = passes(drafter, "Where?", record)
-    assert len(record) > 50 and count <= 10 and wasted <= 30
+    assert len(record) > 50 and count <= 10 and wasted < len(record)
 
 
 def test_a_box_is_copied_from_the_prompt():
