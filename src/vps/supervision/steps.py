@@ -3,6 +3,8 @@
 import hashlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -15,7 +17,8 @@ from vps.evaluation.folder import write_json
 from vps.evaluation.runner import Load, Runner
 from vps.evaluation.storage import Journal, locked, writing
 from vps.supervision.manifest import MANIFEST, Dropped, Manifest, Setup
-from vps.tasks import Task
+from vps.supervision.split import VALIDATION_SHARE, split_tasks
+from vps.tasks import Task, TaskSet
 
 Row = TypeVar("Row", bound=BaseModel)
 
@@ -38,6 +41,19 @@ class Made(BaseModel, Generic[Row]):
     key: str = ""  # of the task; `run_step` fills it in
 
 
+def with_splits(
+    tasks: TaskSet, validation: float = VALIDATION_SHARE, limit: int | None = None
+) -> TaskSet:
+    """The first `limit` tasks, each with the `split` column that it gets in the whole set."""
+    sides = split_tasks(tasks, validation)
+
+    def read() -> Iterator[Task]:
+        for task in islice(tasks, limit):
+            yield task.model_copy(update={"extra": task.extra | {"split": sides[task.id]}})
+
+    return replace(tasks, count=min(len(tasks), limit or len(tasks)), read=read)
+
+
 async def run_step(
     out: Path,
     setup: Setup,
@@ -56,7 +72,7 @@ async def run_step(
     the manifest that a row belongs to.
     """
     with locked(out):
-        _claim(out, setup)
+        claim(out, setup)
         journal = Journal(out / ".journal.jsonl", Made[kind])  # type: ignore[valid-type]
         done: dict[str, Made[Row]] = {made.key: made for made in journal}
         keys: dict[str, str] = {}  # by task id
@@ -122,7 +138,7 @@ async def run_step(
         return manifest
 
 
-def _claim(out: Path, setup: Setup) -> None:
+def claim(out: Path, setup: Setup) -> None:
     """Refuses a folder that holds anything but earlier work under the same setup."""
     path, journal = out / ".setup.json", out / ".journal.jsonl"
     if path.exists() and journal.exists():

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from vps.errors import InputError
 from vps.evaluation.storage import writing
-from vps.models import Family, FunctionModel, Model, Request, family_of
+from vps.models import FunctionModel, Model, Request, family_of
 from vps.models.function import Said
 from vps.models.local.checkpoints import cached_folder, find_checkpoint
 from vps.search import Agent
@@ -71,17 +71,20 @@ def student_agent(
 def _stand_in(settings: Settings, role: Literal["model", "reader"], reply: Replier | None) -> Model:
     own = settings.role(role)
     shown_name = own.model_dump(mode="json")["name"]
-    model = FunctionModel(reply or _silent, name=shown_name, family=_family(str(own.name)))
-    model.settings, model.context = own, own.context
+    name, config = str(own.name), _config(str(own.name))
+    family = family_of(config.get("model_type") or name.partition("@")[0])
+    model = FunctionModel(reply or _silent, name=shown_name, family=family)
+    longest = config.get("text_config", config).get("max_position_embeddings")
+    model.settings, model.context = own, min(filter(None, (own.context, longest)), default=None)
     return model
 
 
-def _family(name: str) -> Family:
-    if ":" in name[2:]:
-        return family_of(name.partition("@")[0])
-    if Path(name).expanduser().is_dir() or cached_folder(name):
-        return family_of(find_checkpoint(name, threading.Event()).config.get("model_type", name))
-    return family_of(name)
+def _config(name: str) -> dict[str, Any]:
+    """The config.json of a model whose files are here. Of any other, only the name is known."""
+    served = ":" in name[2:]
+    if served or not (Path(name).expanduser().is_dir() or cached_folder(name)):
+        return {}
+    return find_checkpoint(name, threading.Event()).config
 
 
 def _silent(request: Request) -> Said:

@@ -2,10 +2,10 @@
 
 import typer
 
-from vps.cli.data import synth
+from vps.cli.data import synth, tiles
 
 app = typer.Typer()
 data = typer.Typer(help="Make tasks and training data, and audit them.", no_args_is_help=True)
 app.add_typer(data, name="data")
-for command in (synth,):
+for command in (synth, tiles):
     data.add_typer(command.app)

@@ -1,0 +1,216 @@
+"""`vps data tiles`: labelled tiles for RL, and the reader's examples for SFT."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from vps.evaluation import Progress
+from vps.evaluation.pacing import runner_for
+from vps.evaluation.runner import Load, Runner
+from vps.geometry import Box
+from vps.images import Picture, Source, open_picture
+from vps.search import Agent
+from vps.search.episode import Tile
+from vps.search.grid import grid_tiles
+from vps.search.pages import list_pages
+from vps.search.state import Search, together
+from vps.settings import Section, Settings
+from vps.supervision import hints
+from vps.supervision.candidates import pick_candidates
+from vps.supervision.derive import answer_of, derive_record, doubt, query_of, targets_of
+from vps.supervision.examples import (
+    LabelledTile,
+    keep_source,
+    write_examples,
+    write_tiles,
+)
+from vps.supervision.manifest import Dropped, Manifest, Setup
+from vps.supervision.reading import reader_example
+from vps.supervision.steps import Made, Tasks, run_step
+from vps.supervision.student import Student, student_agent
+from vps.supervision.teaching import Panel, review
+from vps.tasks import Task
+
+
+class TileOptions(Section):
+    grids: list[Annotated[int, Field(ge=3, le=8)]] = Field([4], min_length=1)
+    all_positives: bool = False
+    negatives: int = Field(1, ge=0)
+    decimals: int = Field(2, ge=1, le=3)
+    recheck: float = Field(0.1, ge=0, le=1)
+    seed: int = 0
+
+
+async def label_tiles(
+    tasks: Tasks,
+    out: Path,
+    student: Settings,
+    options: TileOptions,
+    *,
+    teacher: Agent | None = None,
+    verifier: Agent | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Manifest:
+    """`tasks` come from `with_splits`. A teacher is its own verifier unless another is given."""
+    agent, verifier = student_agent(student), verifier or teacher
+    models = {"teacher": teacher, "verifier": verifier}
+    setup = Setup(step="tiles", options=options.model_dump(), student=Student.of(agent))
+    for part, model in models.items():
+        if model:
+            await model.prepare()
+            described = model.describe()
+            setup.models[part] = described["reader"] | {"reading": described["reading"]}
+            names = ("reader", "question", "tile", "reader_again", "reader_score", "short_answer")
+            setup.prompts |= {f"{part}.{name}": described["prompts"][name] for name in names}
+    if teacher:
+        setup.prompts |= {
+            "hint": hints.HINT,
+            "hint.inside": hints.INSIDE,
+            "hint.outside": hints.OUTSIDE,
+            "rewrite": hints.REWRITE,
+        }
+    labelling = _Labelling(agent, out, options, teacher, verifier)
+    await asyncio.to_thread(labelling.survey, tasks)
+
+    def write(tiles: list[LabelledTile]) -> None:
+        write_tiles(out, tiles)
+        write_examples(out, [reader_example(agent, tile, options.decimals) for tile in tiles])
+
+    runner = runner_for(verifier) if verifier else Runner(1)
+    return await run_step(
+        out,
+        setup,
+        tasks,
+        labelling.work,
+        LabelledTile,
+        write,
+        runner=runner,
+        on_progress=on_progress,
+    )
+
+
+class _Grids(NamedTuple):
+    """An image as the student's searches cut it."""
+
+    image: Path | bytes
+    source: Source
+    tiles: dict[int, list[Tile]]  # by n
+
+
+class _Labelling:
+    def __init__(
+        self,
+        student: Agent,
+        out: Path,
+        options: TileOptions,
+        teacher: Agent | None,
+        verifier: Agent | None,
+    ) -> None:
+        self._student, self._out, self._options = student, out, options
+        self._teacher, self._verifier = teacher, verifier
+        self._targets: defaultdict[int, dict[str, list[Box]]] = defaultdict(dict)  # by image, task
+        self._latest: _Grids | None = None
+
+    def survey(self, tasks: Tasks) -> None:
+        for task in tasks:
+            self._targets[hash(task.image)][task.id] = targets_of(task)
+
+    async def work(self, task: Task, load: Load) -> Made[LabelledTile]:
+        if not self._verifier and self._latest and self._latest.image == task.image:
+            return self._candidates(task, self._latest)  # geometry needs no pixels
+        settings = self._student.settings
+        with await open_picture(task.image, pages=settings.pages, dpi=settings.dpi) as picture:
+            load.hold(picture)
+            self._latest = await self._cut(task, picture)
+            made = self._candidates(task, self._latest)
+            if not self._verifier:
+                return made
+            load.requests = max(1, len(made.rows))
+            teacher = self._teacher and await _begin(self._teacher, task, picture)
+            verifier = await _begin(self._verifier, task, picture)
+            panel = Panel(task, teacher, verifier, self._options.recheck, self._options.seed)
+            reviewed = await together(review(panel, tile) for tile in made.rows)
+        rows = [tile for tile, dropped in reviewed if not dropped]
+        checks = Counter(check for tile, _ in reviewed for check in tile.checks)
+        return Made[LabelledTile](
+            considered=made.considered,
+            rows=rows,
+            dropped=made.dropped + [dropped for _, dropped in reviewed if dropped],
+            counts=_kinds(rows) + checks,
+        )
+
+    async def _cut(self, task: Task, picture: Picture) -> _Grids:
+        search = await _begin(self._student, task, picture)
+        whole = next(iter(search.pages.values())).whole
+        tiles = {n: grid_tiles(search, whole, n) for n in self._options.grids}
+        return _Grids(task.image, await keep_source(picture, self._out), tiles)
+
+    def _candidates(self, task: Task, grids: _Grids) -> Made[LabelledTile]:
+        """The task's tiles, with the labels that geometry gives them."""
+        options, targets = self._options, targets_of(task)
+        if reason := _unfit(task, grids.source):
+            return Made[LabelledTile](considered=1, dropped=[Dropped(id=task.id, reason=reason)])
+        others = [
+            boxes for name, boxes in self._targets[hash(task.image)].items() if name != task.id
+        ]
+        made = Made[LabelledTile](considered=0)
+        for n, tiles in grids.tiles.items():
+            picked = pick_candidates(
+                tiles,
+                targets,
+                others,
+                all_positives=options.all_positives,
+                negatives=options.negatives,
+                seed=f"{options.seed} {grids.source.id} {n}",
+            )
+            made.considered += len(picked)
+            for tile, candidate in picked:
+                name = f"{task.id}/{n}/{tile.id}"
+                if not self._teacher and (reason := doubt(task, tile.view)):
+                    made.dropped.append(Dropped(id=name, reason=reason))
+                    continue
+                row = LabelledTile(
+                    id=name,
+                    task=task.id,
+                    split=task.extra["split"],
+                    sources=[grids.source],
+                    question=task.question,
+                    options=task.options,
+                    query=query_of(task),
+                    tile_id=tile.id,
+                    view=tile.view,
+                    grid=n,
+                    candidate=candidate,
+                    boxes=task.boxes,
+                    targets=targets,
+                    answer=answer_of(task),
+                    record=derive_record(task, tile.view),
+                    labeller="geometry",
+                )
+                made.rows.append(row)
+        made.counts = _kinds(made.rows)
+        return made
+
+
+async def _begin(agent: Agent, task: Task, picture: Picture) -> Search:
+    pages = await list_pages([picture], task.question)
+    return agent.begin(task.question, task.options, [picture], pages)
+
+
+def _unfit(task: Task, source: Source) -> str | None:
+    (size, *more), targets = source.pages.values(), targets_of(task)
+    if more:
+        return "the task's image has several pages, and its boxes name none"
+    if not targets and not query_of(task):
+        return "the task has no box"
+    if any(box.share_in(size.box) < 0.5 for box in targets):
+        return "a box of the task lies outside its image"
+    return None
+
+
+def _kinds(tiles: list[LabelledTile]) -> Counter[str]:
+    return Counter(f"{t.candidate}, {'useful' if t.record.useful else 'not useful'}" for t in tiles)
