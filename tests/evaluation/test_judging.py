@@ -103,3 +103,17 @@ def test_the_rules_read_the_reply_itself_for_several_letters(tmp_path):
 )
 def test_verdicts(text, verdict):
     assert read_verdict(text) is verdict
+
+
+def test_the_cost_includes_the_judge_and_is_unknown_without_its_prices(tmp_path):
+    tasks = write_tasks(tmp_path, 4)
+    prices = ["model.input_price=1", "model.output_price=1"]
+    with standin(painter) as server, standin(fair, name="fair") as judge:
+        models = {"model": server.model, "judge": judge.model, "strategy": "direct"}
+        partly = evaluate(tasks, tmp_path / "partly", assignments=prices, **models)
+        prices += ["judge.input_price=10", "judge.output_price=10"]
+        summary = evaluate(tasks, tmp_path / "run", assignments=prices, **models)
+    answering, judging = summary.usage["main"].tokens / 1e6, summary.usage["judge"].tokens / 1e5
+    assert (summary.answering_cost, summary.judging_cost) == pytest.approx((answering, judging))
+    assert summary.cost == pytest.approx(answering + judging)
+    assert (partly.cost, partly.answering_cost) == (None, pytest.approx(answering))

@@ -14,8 +14,8 @@ import pytest
 from runs import is_reader, number_of, policy, read_lines, write_lines, write_tasks
 from standin import error, standin
 
-from vps.errors import InputError
-from vps.evaluation import compare, evaluate, merge
+from vps.errors import InputError, Outage
+from vps.evaluation import compare, evaluate, merge, score
 
 DOWN = error(503, "Down for repairs", {"retry-after-ms": 1})
 
@@ -253,3 +253,50 @@ def test_tasks_that_ask_the_same_keep_their_own_episodes(tmp_path):
             evaluate(tasks, tmp_path / "run", model=server.model, strategy="direct", shard=(2, 2))
     saved = read_lines(tmp_path / "run/episodes.jsonl")
     assert (sorted(line["id"] for line in saved), server.count) == (["q1", "q3", "q5"], 3)
+
+
+def test_a_server_that_is_down_from_the_start_leaves_a_summary(tmp_path):
+    tasks = write_tasks(tmp_path, 3)
+    with standin(policy()) as gone:
+        pass
+    with pytest.raises(Outage):
+        direct(gone, tasks)
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    keys = "complete", "planned", "total", "outages", "accuracy"
+    assert [summary[key] for key in keys] == [False, 3, 0, 1, None]
+    with standin(policy()) as server:
+        assert direct(server, tasks).complete
+    with pytest.raises(Outage):
+        direct(gone, tasks)
+    assert json.loads((tmp_path / "run" / "summary.json").read_text())["correct"] == 3
+
+
+@pytest.mark.parametrize(("change", "tiles"), [({}, 1), ({"reader": {"temperature": 0.123}}, 9)])
+def test_replies_from_before_an_outage_serve_the_same_settings_only(tmp_path, change, tiles):
+    tasks, search, down = write_tasks(tmp_path, 1), policy(), True
+
+    def handler(seen):
+        return DOWN if down and is_reader(seen) and "r3c3" in seen.text else search(seen)
+
+    with standin(handler) as server:
+        assert evaluate(tasks, tmp_path / "run", model=server.model).outages == 1
+        down = False
+        server.seen.clear()
+        assert evaluate(tasks, tmp_path / "run", model=server.model, **change).correct == 1
+    assert sum(map(is_reader, server.seen)) == tiles
+
+
+def test_a_cost_that_is_known_for_only_some_episodes_is_unknown(tmp_path):
+    tasks, prices = write_tasks(tmp_path, 2), ["model.input_price=1", "model.output_price=1"]
+    with standin(policy()) as server:
+        direct(server, tasks, limit=1)
+        assert direct(server, tasks, assignments=prices).cost is None
+
+
+def test_python_takes_what_the_flags_take(tmp_path):
+    tasks, listed = write_tasks(tmp_path, 4), tmp_path / "listed.txt"
+    listed.write_text("q0\n")
+    with standin(policy()) as server:
+        summary = direct(server, tasks, shard="1/2", exclude=listed)
+    assert (summary.total, summary.after_exclusion.total) == (2, 1)
+    assert score(tmp_path / "run", exclude=str(listed)).after_exclusion.total == 1

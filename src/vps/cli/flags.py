@@ -2,14 +2,11 @@
 
 import functools
 import inspect
-import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from typer import Option
-
-from vps.errors import InputError
 
 Flags = dict[str, Any]
 Command = Callable[..., None]
@@ -29,33 +26,8 @@ SEARCH = (*MODELS, "strategy", "preset")
 BUDGET = ("budget.cost", "budget.tokens")
 
 
-class _Flag(NamedTuple):
-    annotation: Any
-    convert: Callable[[Any], Any]
-
-
-def _flag(
-    kind: Any,
-    names: str,
-    text: str,
-    panel: str | None = None,
-    convert: Callable[[Any], Any] = lambda value: value,
-    **more: Any,
-) -> _Flag:
-    option = Option(*names.split(), help=text, rich_help_panel=panel, **more)
-    return _Flag(Annotated[kind | None, option], convert)
-
-
-def _shard(text: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"\s*([1-9]\d{0,8})\s*/\s*([1-9]\d{0,8})\s*", text)):
-        raise InputError(f"--shard takes i/n, from 1/4 to 4/4 for four parts, not {text!r}.")
-    return int(found[1]), int(found[2])
-
-
-def _names(path: Path) -> list[str]:
-    from vps.evaluation.rows import read_names
-
-    return read_names(path)
+def _flag(kind: Any, names: str, text: str, panel: str | None = None, **more: Any) -> Any:
+    return Annotated[kind | None, Option(*names.split(), help=text, rich_help_panel=panel, **more)]
 
 
 _MODELS = "Models and search"
@@ -81,8 +53,10 @@ _SHARED = {
     "find.check": _flag(
         bool, "--check/--no-check", "Have the main model check each candidate on a crop (default)."
     ),
-    "budget.cost": _flag(float, "--max-cost", "Stop at this cost, at the set prices.", "Budget"),
-    "budget.tokens": _flag(int, "--max-tokens", "Stop at this many tokens in all.", "Budget"),
+    "budget.cost": _flag(float, "--max-cost", "Stop at this cost (budget.cost).", "Budget"),
+    "budget.tokens": _flag(
+        int, "--max-tokens", "Stop at this many tokens (budget.tokens).", "Budget"
+    ),
     "judge": _flag(str, "--judge", "A model that scores every answer, in place of the rules."),
     # What follows is no setting: these are arguments of vps.evaluation.
     "limit": _flag(int, "--limit", "Only the first N tasks.", min=1),
@@ -91,13 +65,9 @@ _SHARED = {
     "shuffle_seed": _flag(
         int, "--shuffle-seed", "Orders options where a benchmark puts the right one first."
     ),
-    "shard": _flag(
-        str, "--shard", "Run one of N parts; see vps merge.", convert=_shard, metavar="I/N"
-    ),
+    "shard": _flag(str, "--shard", "Run one of N parts; see vps merge.", metavar="I/N"),
     "circular": _flag(bool, "--circular", "Ask with every rotation of the options (CircularEval)."),
-    "exclude": _flag(
-        Path, "--exclude", "A file of ids or image names to leave out, one a line.", convert=_names
-    ),
+    "exclude": _flag(Path, "--exclude", "A file of ids or image names to leave out, one a line."),
 }
 
 
@@ -115,16 +85,13 @@ def with_flags(*keys: str) -> Callable[[Command], Command]:
                 if (value := given.pop(name)) is not None:
                     section, _, leaf = key.rpartition(".")
                     home = flags.setdefault(section, {}) if section else flags
-                    home[leaf] = _SHARED[key].convert(value)
+                    home[leaf] = value
             command(**given, flags=flags)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
         shared = [
             inspect.Parameter(
-                name,
-                inspect.Parameter.KEYWORD_ONLY,
-                default=None,
-                annotation=_SHARED[key].annotation,
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_SHARED[key]
             )
             for key, name in names.items()
         ]

@@ -93,17 +93,21 @@ class Answering:
             except InputError as error:
                 self._set_aside(job, "input", str(error))
                 return False
+        outage = self._outage(episode)
+        if outage or episode.outcome.stop == "budget":
+            calls = {id(call): call for call in earlier + episode.calls if call.reply}
+            if calls:
+                paid.replace(calls.values())
+        elif earlier:
+            paid.path.unlink()
         if episode.outcome.stop == "budget":
-            paid.replace({id(call): call for call in earlier + episode.calls}.values())
             self.runner.stopped = True
             return None
         self._learn_load(episode)
         load.requests, load.memory = 1, 0
         self.runner.look_again()
-        if earlier:
-            paid.path.unlink()
-        if reason := self._outage(episode):
-            self._set_aside(job, "outage", reason, episode)
+        if outage:
+            self._set_aside(job, "outage", outage, episode)
             return False
         return await self._save(job, episode, task.image if isinstance(task.image, Path) else path)
 

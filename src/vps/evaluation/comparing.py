@@ -1,6 +1,6 @@
 """Paired comparison of two sets of results. Differences are B minus A."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
@@ -9,7 +9,16 @@ from pydantic import BaseModel
 
 from vps.errors import InputError
 from vps.evaluation.results import Results, read_results
-from vps.evaluation.rows import Grouping, Row, by_id, groups_of, replicate_deviation, share_right
+from vps.evaluation.rows import (
+    Grouping,
+    Names,
+    Row,
+    by_id,
+    groups_of,
+    read_names,
+    replicate_deviation,
+    share_right,
+)
 from vps.evaluation.statistics import Interval, bootstrap, flip_test, mcnemar, pass_at
 
 Replicates = list[Row]
@@ -75,12 +84,12 @@ class Paired:
         self,
         results: Sequence[Results],
         common: bool = False,
-        exclude: Iterable[str] = (),
+        exclude: Names = (),
         by: Grouping = "group",
     ) -> None:
         self.notes: list[str] = []
         sides = [by_id(each.rows) for each in results]
-        self.sizes, names = [len(side) for side in sides], set(exclude)
+        self.sizes, names = [len(side) for side in sides], set(read_names(exclude))
         excluded = {row.id for each in results for row in each.rows if row.listed_in(names)}
         everywhere = set.intersection(*map(set, sides)) - excluded
         ids = sorted(
@@ -131,7 +140,7 @@ def compare(
     b: str | Path | Results,
     *,
     common: bool = False,
-    exclude: Iterable[str] = (),
+    exclude: Names = (),
     by: Grouping = "group",
 ) -> Comparison:
     """`a` and `b` are run folders or tables. `common` allows rows that only one of them has."""

@@ -5,9 +5,12 @@ import platform
 import re
 from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
+
+from vps.errors import InputError
+from vps.evaluation.rows import read_names
 
 # These change how much is run, how fast or at what price, but not what is asked.
 _LIMITS = re.compile(
@@ -19,6 +22,15 @@ _USERS_OWN = re.compile(r"\.(extra|fields)\.")  # names within these mean nothin
 _PACKAGES = ("visual-parallel-search", "openai", "pyvips", "torch", "transformers", "openvino")
 
 
+def _shard(given: Any) -> Any:
+    """Part i of n, as a pair or as the text i/n."""
+    if not isinstance(given, str):
+        return given
+    if not (found := re.fullmatch(r"\s*([1-9]\d{0,8})\s*/\s*([1-9]\d{0,8})\s*", given)):
+        raise InputError(f"--shard takes i/n, from 1/4 to 4/4 for four parts, not {given!r}.")
+    return found.groups()
+
+
 class Plan(BaseModel):
     """Which episodes to run."""
 
@@ -28,9 +40,9 @@ class Plan(BaseModel):
     limit: PositiveInt | None = None
     seed: int | None = None  # replicate 1 samples with it, replicate 2 with the next, and so on
     shuffle_seed: int = 0
-    shard: tuple[PositiveInt, PositiveInt] | None = None  # i of n
+    shard: Annotated[tuple[PositiveInt, PositiveInt] | None, BeforeValidator(_shard)] = None
     circular: bool = False
-    exclude: list[str] = []
+    exclude: Annotated[list[str], BeforeValidator(read_names)] = []
 
 
 class TaskSource(BaseModel):

@@ -3,21 +3,21 @@
 import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from vps.background import wait
-from vps.errors import InputError
+from vps.errors import InputError, Outage
 from vps.evaluation import planning
 from vps.evaluation.answering import Answering, Progress
 from vps.evaluation.config import Config, Plan, TaskSource, differences, explain
 from vps.evaluation.estimating import Estimate, Question, estimate, tell_of_default
 from vps.evaluation.folder import RunFolder, write_json
 from vps.evaluation.judging import Judge, by_rules
-from vps.evaluation.lines import Line
+from vps.evaluation.lines import Line, Setback
 from vps.evaluation.reporting import report
 from vps.evaluation.scoring import judge_all, open_judge, write_scores
 from vps.evaluation.storage import locked
@@ -44,7 +44,8 @@ def evaluate(
 ) -> Summary:
     """Answers and scores `tasks`. `options` are fields of Plan, and settings such as `model`.
 
-    A run that an outage has stopped returns too: its summary is not `complete`.
+    A run that an outage has stopped returns too: its summary is not `complete`. A model that is
+    out from the start raises Outage, once the summary is written.
     """
     plan, settings = split_options(options)
     if isinstance(judge, str) and not agent:
@@ -157,20 +158,35 @@ def run(
     with locked(folder.path):
         held = folder.held_config()
         found = planning.survey(tasks, plan, folder, scored)
-        chosen = open_judge(judge, agent.settings, folder) if scored else None
-        wait(agent.prepare())
-        spending = _spending(agent, chosen, folder)
         name = str(Path(source).resolve() if Path(source).exists() else source)
+        origin = TaskSource(name=name, format=tasks.format, count=len(tasks), digest=found.digest)
+        planned = len(found.finished) + found.pending
+        started = bool(found.finished or found.stale)  # a run that saved nothing binds nobody
         config = Config(
-            tasks=TaskSource(name=name, format=tasks.format, count=len(tasks), digest=found.digest),
-            plan=plan,
-            planned=len(found.finished) + found.pending,
-            scorer=chosen.model.name if chosen else "rules" if scored else None,
-            judge=chosen.describe() if chosen else None,
-            agent=agent.describe(),
+            tasks=origin, plan=plan, planned=planned, scorer=None, agent=agent.describe()
         )
-        if held and (found.finished or found.stale):  # a run that saved nothing binds nobody
+        try:
+            chosen = open_judge(judge, agent.settings, folder) if scored else None
+            wait(agent.prepare())
+        except Outage as outage:
+            if not (held and (started or any(folder.unfinished))):
+                write_json(folder.config, config)
+                folder.setbacks.replace(
+                    Setback(
+                        id=job.task.id, replicate=job.replicate, cause="outage", reason=str(outage)
+                    )
+                    for job in islice(planning.jobs(tasks, plan, lambda _: True), 1)
+                )
+            report(folder)
+            raise
+        config.agent = agent.describe()
+        config.scorer = chosen.model.name if chosen else "rules" if scored else None
+        config.judge = chosen.describe() if chosen else None
+        if held and started:
             _check_same_run(folder, held, config, found)
+        elif held and any(key.startswith("agent") for key in differences(held, config)):
+            folder.unfinished.clear()
+        spending = _spending(agent, chosen, folder)
 
         def scorer(line: Line) -> Score | None:
             return chosen.known(line) if chosen else by_rules(line) if scored else None

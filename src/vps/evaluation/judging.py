@@ -10,7 +10,7 @@ from vps.evaluation.storage import Journal
 from vps.models import Message, Model, Request, Usage
 from vps.search.answers import letter
 from vps.search.conclusion import without_evidence
-from vps.search.spending import CapReached, Spending
+from vps.search.spending import CapReached, Spending, cost_of
 from vps.settings import Caps, Settings
 from vps.tasks import Score, score_by_rules
 
@@ -71,6 +71,7 @@ class Judge:
 
     async def judge(self, line: Line) -> Score | None:
         """None where the judge was out or gave no verdict, which is never a wrong answer."""
+        spent = Usage()
         for temperature in (0, 0.7):
             if score := self.known(line):
                 return score
@@ -81,12 +82,18 @@ class Judge:
             except (Outage, ModelFailure, CapReached) as error:
                 self.trouble = str(error)
                 return None
+            spent += usage
             if correct is None:
                 self.trouble = f"The judge said neither yes nor no, but {said[:80]!r}."
             else:
-                verdict = Verdict(case=self._case(line), correct=correct, said=said, usage=usage)
-                self._journal.append(verdict)
-                self._verdicts[self._case(line)] = correct
+                case = self._case(line)
+                cost = cost_of([(self.model, spent)])
+                if cost is None and self.model.in_process:
+                    cost = 0
+                self._journal.append(
+                    Verdict(case=case, correct=correct, said=said, usage=spent, cost=cost)
+                )
+                self._verdicts[case] = correct
         return self.known(line)
 
     async def _ask(self, line: Line, temperature: float) -> tuple[bool | None, str, Usage]:

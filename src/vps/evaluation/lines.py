@@ -73,3 +73,4 @@ class Verdict(BaseModel):
     correct: bool
     said: str
     usage: Usage = Usage()
+    cost: float | None = None  # where prices are set; 0 in this process

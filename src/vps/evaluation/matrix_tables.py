@@ -55,13 +55,13 @@ def _roles(matrix: Matrix) -> Iterator[Table]:
 
 
 def _costs(matrix: Matrix) -> Table:
-    priced = any(cell.summary.cost is not None for cell in matrix.cells)
+    priced = any(cell.summary.answering_cost is not None for cell in matrix.cells)
     rows = []
     for arm in dict.fromkeys(cell.arm for cell in matrix.cells):
         cells = [cell for cell in matrix.cells if cell.arm == arm]
         total = sum(cell.summary.total for cell in cells)
         weights = [(cell, cell.summary, cell.summary.total / total) for cell in cells]
-        costs = [cell.summary.cost for cell in cells]
+        costs = [cell.summary.answering_cost for cell in cells]
         figures = [
             number(100 * sum(s.unfinished for _, s, _ in weights) / total),
             number(sum(w * (s.tool_calls["all"].mean or 0) for _, s, w in weights), ".2f"),

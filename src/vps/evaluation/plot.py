@@ -7,7 +7,7 @@ from vps.evaluation.contrasts import Matrix
 from vps.evaluation.matrix_tables import mean_tokens
 from vps.evaluation.storage import writing
 
-_MARKERS = {"direct": "s", "zoom": "^", "grid": "o", "guided": "D"}
+_MARKERS = {"direct": "s", "zoom": "^", "grid": "o", "guided": "D", "find": "P"}
 _PANELS_IN_A_ROW = 3
 
 
@@ -20,7 +20,7 @@ def plot_accuracy_against_cost(matrix: Matrix, path: Path) -> None:
     names = list(dict.fromkeys(cell.tasks for cell in matrix.cells))
     arms = list(dict.fromkeys(cell.arm for cell in matrix.cells))
     models = list(dict.fromkeys((arm.main, arm.reader or arm.main) for arm in arms))
-    priced = all(cell.summary.cost is not None for cell in matrix.cells)
+    priced = all(cell.summary.answering_cost is not None for cell in matrix.cells)
     columns = min(len(names), _PANELS_IN_A_ROW)
     rows = math.ceil(len(names) / columns)
     with rc_context({"text.parse_math": False}), writing(path):  # a name's "$" is only a "$"
@@ -30,7 +30,9 @@ def plot_accuracy_against_cost(matrix: Matrix, path: Path) -> None:
             axes, points = figure.add_subplot(rows, columns, number), []
             for cell in (cell for cell in matrix.cells if cell.tasks == name):
                 arm, summary = cell.arm, cell.summary
-                cost = (summary.cost or 0) / summary.total if priced else mean_tokens(cell)
+                cost = (
+                    (summary.answering_cost or 0) / summary.total if priced else mean_tokens(cell)
+                )
                 colour = f"C{models.index((arm.main, arm.reader or arm.main)) % 10}"
                 if summary.interval:
                     axes.vlines(cost, *summary.interval, color=colour, alpha=0.5)

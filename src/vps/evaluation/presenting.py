@@ -161,6 +161,12 @@ def _time(summary: Summary) -> Table:
         "95th percentile": summary.latency.p95,
     }
     rows = [[name, number(value, ",.1f", " s")] for name, value in seconds.items()]
-    if summary.cost is not None:
-        rows.append(["cost at the set prices", number(summary.cost, ",.4f")])
-    return Table(["Time and cost" if summary.cost is not None else "Time", "Value"], rows)
+    costs = {"cost at the set prices": summary.cost}
+    if "judge" in summary.usage:
+        costs |= {
+            "cost of answering": summary.answering_cost,
+            "cost of judging": summary.judging_cost,
+        }
+    if priced := any(costs.values()):
+        rows += [[name, number(cost, ",.4f")] for name, cost in costs.items()]
+    return Table(["Time and cost" if priced else "Time", "Value"], rows)

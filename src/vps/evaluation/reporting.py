@@ -17,7 +17,6 @@ from vps.evaluation.lines import Line, Setback, tokens_of
 from vps.evaluation.presenting import figure_tables, headline, shortfalls
 from vps.evaluation.storage import replacing, writing
 from vps.evaluation.summary import Summary, Tally
-from vps.models import Usage
 from vps.search.answers import letter
 from vps.viewer.page import asset, render
 
@@ -42,10 +41,7 @@ def report(folder: RunFolder) -> Summary:
             spool.add((line.position, line.replicate), _cells(line))
         for number, setback in enumerate(setbacks):
             spool.add((-1, number), _setback_cells(setback))
-        excluded = set(config.plan.exclude)
-        summary = tally.summary(config.planned, config.scorer, excluded, setbacks)
-        if config.judge:
-            summary.usage["judge"] = sum((verdict.usage for verdict in folder.verdicts), Usage())
+        summary = tally.summary(config, setbacks, list(folder.verdicts))
         write_json(folder.summary, summary)
         columns = _COLUMNS + _SCORED_COLUMNS * bool(config.scorer) + _MORE_COLUMNS + _COST_COLUMNS
         _write_table(folder.table, columns, list(extras), spool)

@@ -14,6 +14,7 @@ from vps.evaluation.lines import Line, digest
 from vps.evaluation.statistics import deviation
 
 Grouping = Literal["group", "question", "image"]
+Names = str | Path | Iterable[str]
 
 
 @dataclass(slots=True, frozen=True)
@@ -97,10 +98,12 @@ def groups_of(rows: Sequence[Row], by: Grouping = "group") -> list[str]:
     return [f"group {row.group}" if row.group else unnamed[i] for i, row in enumerate(rows)]
 
 
-def read_names(path: Path) -> list[str]:
-    """An exclusion list: one name a line, and remarks after ' #'."""
+def read_names(path: Names) -> list[str]:
+    """An exclusion list, or its file: one name a line, and remarks after ' #'."""
+    if not isinstance(path, str | Path):
+        return list(path)
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = Path(path).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
         raise InputError(f"Cannot read the exclusion list {path}: {reason}.") from None

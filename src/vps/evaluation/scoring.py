@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from vps.evaluation.folder import RunFolder, write_json
 from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Line
 from vps.evaluation.reporting import report
+from vps.evaluation.rows import Names, read_names
 from vps.evaluation.runner import Load, Runner
 from vps.evaluation.storage import locked
 from vps.evaluation.summary import Summary
@@ -28,7 +29,7 @@ def score(
     *,
     judge: str | Model | None = None,
     rules: bool = False,
-    exclude: Iterable[str] | None = None,
+    exclude: Names | None = None,
     on_progress: Callable[[Progress], None] = lambda _: None,
     **settings: Any,
 ) -> Summary:
@@ -39,7 +40,7 @@ def score(
     """
     if judge and rules:
         raise InputError("Choose either a judge or the rules.")
-    folder = RunFolder(run)
+    folder, excluded = RunFolder(run), None if exclude is None else read_names(exclude)
     folder.read_config()  # a mistyped path is refused before the lock makes it
     with locked(folder.path):
         config = folder.read_config()
@@ -58,8 +59,8 @@ def score(
             config.judge = chosen.describe() if chosen else None
         else:
             log.info("The verdicts of %s are kept; --judge or --rules scores anew.", config.scorer)
-        if exclude is not None:
-            config.plan = config.plan.model_copy(update={"exclude": list(exclude)})
+        if excluded is not None:
+            config.plan = config.plan.model_copy(update={"exclude": excluded})
         write_json(folder.config, config)
         return report(folder)
 

@@ -8,8 +8,9 @@ from pydantic import BaseModel
 
 from vps.evaluation import accuracy
 from vps.evaluation.accuracy import Accuracy, Circular, Replicates
+from vps.evaluation.config import Config
 from vps.evaluation.detection import Detection, Detections
-from vps.evaluation.lines import Line, Setback
+from vps.evaluation.lines import Line, Setback, Verdict
 from vps.evaluation.localisation import Hits, Localisation
 from vps.evaluation.rows import Row, replicate_deviation
 from vps.evaluation.statistics import Interval, mean, percent, quantile
@@ -73,7 +74,9 @@ class Summary(BaseModel):
     localisation: Localisation | None
     finding: Detection | None
     usage: dict[str, Usage]
-    cost: float | None
+    cost: float | None  # the sum of the next two
+    answering_cost: float | None = None
+    judging_cost: float | None = None
     latency: Spread  # seconds for each episode
     seconds: float  # while any episode was running
 
@@ -92,7 +95,7 @@ class Tally:
         self._hits = Hits()
         self._detections = Detections()
         self._unreadable = self._unread_tiles = 0
-        self._cost: float | None = None
+        self._costs: list[float | None] = []
 
     def add(self, line: Line) -> None:
         episode = line.episode
@@ -108,8 +111,7 @@ class Tally:
         self._truncated.update({c.role for c in episode.calls if c.reply and c.reply.truncated})
         for role, usage in episode.usage.items():
             self._usage[role] += usage
-        if episode.cost is not None:
-            self._cost = (self._cost or 0) + episode.cost
+        self._costs.append(episode.cost)
         for step in episode.steps:
             self._tools[step.call.name].calls += 1
             self._tools[step.call.name].failed += step.failed
@@ -118,9 +120,14 @@ class Tally:
             self._tools[name].episodes += 1
 
     def summary(
-        self, planned: int, scorer: str | None, excluded: set[str], setbacks: Sequence[Setback]
+        self, config: Config, setbacks: Sequence[Setback], verdicts: Sequence[Verdict]
     ) -> Summary:
-        rows = self.rows
+        rows, planned, scorer = self.rows, config.planned, config.scorer
+        excluded, usage = set(config.plan.exclude), dict(self._usage)
+        if config.judge or verdicts:
+            usage["judge"] = sum((verdict.usage for verdict in verdicts), Usage())
+        answering = _total(self._costs) if rows else None
+        judging = _total(verdict.cost for verdict in verdicts)
         # An unanswered episode needs no judge, so counting it early would pull the accuracy down.
         unjudged = sum(row.correct is None for row in rows) if scorer else 0
         scored = rows if scorer and not unjudged else []
@@ -160,11 +167,19 @@ class Tally:
             tools=dict(sorted(self._tools.items())),
             localisation=self._hits.figures(),
             finding=self._detections.figures(),
-            usage=self._usage,
-            cost=self._cost,
+            usage=usage,
+            cost=_total([answering, judging]),
+            answering_cost=answering,
+            judging_cost=judging if "judge" in usage else None,
             latency=Spread.of([end - start for start, end in self._spans]),
             seconds=_covered(self._spans),
         )
+
+
+def _total(costs: Iterable[float | None]) -> float | None:
+    """Unknown if any part is, as a part must not pass for the whole."""
+    listed = list(costs)
+    return None if None in listed else sum(filter(None, listed))
 
 
 def _tool_calls(rows: Iterable[Row]) -> ToolCalls:

@@ -88,7 +88,7 @@ def _arms(
         names = settings.model_dump(mode="json", include={"model", "reader"})
         main = labels.get(names["model"]["name"]) or _short(agent.main.name)
         reader = labels.get(names["reader"]["name"]) or main
-        arm = Arm(main, reader if agent.strategy in ("grid", "guided") else None, agent.strategy)
+        arm = Arm(main, reader if agent.has_readers else None, agent.strategy)
         if arm not in seen:
             seen.add(arm)
             yield arm, agent

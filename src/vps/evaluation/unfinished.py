@@ -11,7 +11,7 @@ UNFINISHED = "unfinished"
 
 
 class Unfinished:
-    """One journal for each search. A call names its picture by content, so none goes stale."""
+    """One journal for each search. A call names its picture by content."""
 
     def __init__(self, run: Path) -> None:
         self._folder = run / UNFINISHED
@@ -24,6 +24,12 @@ class Unfinished:
         with writing(self._folder):
             self._folder.mkdir(exist_ok=True)
         return Journal(self._folder / f"{digest(*key)}.jsonl", ModelCall)
+
+    def clear(self) -> None:
+        """For a change of settings: a call does not say which model answered it, or how."""
+        with writing(self._folder):
+            for path in self._folder.glob("*.jsonl"):
+                path.unlink()
 
     def tidy(self) -> None:
         if self._folder.is_dir() and not any(self._folder.iterdir()):
