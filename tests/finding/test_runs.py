@@ -215,7 +215,7 @@ def test_the_position_is_read_from_other_formats(tmp_path, suffix):
         assert vps.find(photo, "mark", model=server.model).objects[0].camera == (10.5, -20.25, None)
 
 
-@pytest.mark.parametrize("suffix", ["gif", "webp"])
+@pytest.mark.parametrize("suffix", ["gif", "webp", "png", "avif"])
 def test_an_animation_is_not_wholly_seen(tmp_path, suffix):
     still = paint(tmp_path / f"still.{suffix}", (200, 200))
     marked = Image.open(paint(tmp_path / ".later.png", (200, 200), [MARK]))
@@ -223,3 +223,22 @@ def test_an_animation_is_not_wholly_seen(tmp_path, suffix):
     with standin(finder()) as server:
         (gap,) = vps.find(tmp_path, "mark", model=server.model).unread
     assert gap.file.endswith(f"film.{suffix}") and "first frame" in gap.reason
+
+
+def test_every_picture_of_a_heic_is_a_page_and_the_primary_is_first(tmp_path):
+    file = pillow_heif.from_pillow(Image.open(paint(tmp_path / ".a.png", (200, 200), [MARK])))
+    file.add_from_pillow(Image.open(paint(tmp_path / ".b.png", (300, 200))))
+    file.save(tmp_path / "burst.heic", primary_index=1, quality=95)
+    with standin(finder()) as server:
+        found = vps.find(tmp_path, "mark", model=server.model)
+    assert found.complete and [thing.page for thing in found.objects] == [2]
+
+
+def test_deleted_crops_are_cut_again_without_a_call(photos, tmp_path):
+    out = tmp_path / "out"
+    with standin(finder()) as server:
+        crop = out / vps.find(photos, "mark", out=out, model=server.model).objects[0].crop
+        before, calls = crop.read_bytes(), server.count
+        crop.unlink()
+        vps.find(photos, "mark", out=out, model=server.model)
+    assert (crop.read_bytes(), server.count) == (before, calls)

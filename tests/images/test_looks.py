@@ -22,7 +22,8 @@ async def test_every_sample_opens_at_its_size_and_shows_something(shared_data):
     for name, size in json.loads((folder / "expected.json").read_text()).items():
         with await open_picture(folder / name) as picture:
             assert list(picture.source.pages[1]) == size, name
-            assert len(picture.source.pages) == (3 if "multi." in name or "page" in name else 1)
+            several = any(part in name for part in ("multi.", "page", "zPug_3"))
+            assert len(picture.source.pages) == (3 if several else 1)
             assert np.ptp(await picture.pixels(view(picture))) > 100, name
 
 
@@ -149,3 +150,13 @@ async def test_pdf_pages_keep_their_numbers_text_and_turn():
         with await open_picture(document, dpi=150) as coarser:
             assert coarser.source.id != picture.source.id
             assert coarser.source.sha256 == picture.source.sha256
+
+
+@pytest.mark.parametrize(
+    ("dpi", "across", "down"), [((204, 98), 1, 2), ((204, 196), 1, 1), ((204, 391), 2, 1)]
+)
+async def test_a_fax_gets_square_pixels(tmp_path, dpi, across, down):
+    dots = noise(64, 48)[..., 0] > 127
+    Image.fromarray(dots).save(tmp_path / "fax.tif", compression="group4", dpi=dpi)
+    expected = dots.repeat(down, 0).repeat(across, 1)
+    assert np.array_equal((await shown(tmp_path / "fax.tif"))[..., 0] > 127, expected)

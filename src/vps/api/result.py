@@ -87,6 +87,7 @@ class Result:
             "cost": episode.cost,
             "unread_tiles": episode.unread_tiles or None,
             "unseen_pages": [page for _, page in episode.unseen_pages] or None,
+            "first_frame_only": any(source.animated for source in episode.sources) or None,
         }
         return {
             "answer": self.answer,
@@ -144,6 +145,8 @@ class Result:
         for source, name in names.items():
             if pages := [page for other, page in self.episode.unseen_pages if other == source]:
                 lines.append(f"Pages of {name} that were not looked at: {ranges(pages)}.")
+        if animated := [source.name for source in self.episode.sources if source.animated]:
+            lines.append(f"Only the first frame of {', '.join(animated)} was looked at.")
         return "\n".join(lines)
 
     __repr__ = __str__

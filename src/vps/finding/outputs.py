@@ -5,7 +5,7 @@ import base64
 import io
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
@@ -21,8 +21,9 @@ from vps.finding.files import File
 from vps.finding.folder import CROPS, FindFolder
 from vps.finding.records import COLUMNS, Findings, Found, Searched
 from vps.geometry import Box
-from vps.images import Picture, Region, View
+from vps.images import Picture, Region, View, open_picture
 from vps.search.finding.scale import crop_around
+from vps.search.pages import ranges
 from vps.viewer.page import render
 
 CROP_PIXELS = 1024 * 1024
@@ -48,6 +49,15 @@ async def save_crops(
     old = {thing.crop for thing in replaced.objects} if replaced else set()
     for crop in old - {thing.crop for thing in line.objects}:
         (folder.crops / Path(str(crop)).name).unlink(missing_ok=True)
+
+
+async def cut_missing_crops(folder: FindFolder, lines: Mapping[File, Searched]) -> None:
+    """Cuts again, with no model call, the crops that were deleted since an earlier sitting."""
+    for file, line in lines.items():
+        if any(thing.crop and not (folder.path / thing.crop).is_file() for thing in line.objects):
+            opening = open_picture(file.path, pages=ranges(line.pages), dpi=line.dpi or 300)
+            with await opening as picture:
+                await save_crops(folder, picture, line, None)
 
 
 def write_outputs(
@@ -122,7 +132,7 @@ def _cards(folder: FindFolder, searched: Sequence[tuple[File, Searched]]) -> Ite
 
 def _thumbnail(folder: FindFolder, thing: Found) -> str:
     small = io.BytesIO()
-    with suppress(OSError), Image.open(folder.path / str(thing.crop)) as crop:  # may be deleted
+    with suppress(OSError), Image.open(folder.path / str(thing.crop)) as crop:  # may have none
         crop.thumbnail(THUMBNAIL)
         crop.save(small, "JPEG", quality=75)
     return "data:image/jpeg;base64," + base64.b64encode(small.getvalue()).decode()

@@ -16,11 +16,10 @@ from vps.evaluation.runner import Load
 from vps.evaluation.storage import Journal, locked
 from vps.finding.files import File, list_files
 from vps.finding.folder import Config, FindFolder
-from vps.finding.outputs import save_crops, write_outputs
+from vps.finding.outputs import cut_missing_crops, save_crops, write_outputs
 from vps.finding.records import COLUMNS, Findings, Found, Searched, Unread
 from vps.images import Picture, open_picture
 from vps.images.camera import camera_position
-from vps.images.formats import is_animated
 from vps.models import Usage
 from vps.models.messages import whole_characters
 from vps.search import Agent, Episode
@@ -135,6 +134,7 @@ class _Run:
             self.lines = await asyncio.to_thread(
                 _saved, self._folder, files, lambda episode: self._charge(episode.calls)
             )
+            await cut_missing_crops(self._folder, self.lines)
         left = _left(files, self.lines)
         self._planned, self._done = len(files), len(files) - len(left)
         if self._done:
@@ -238,7 +238,7 @@ async def _line(file: File, stamp: str, episode: Episode) -> Searched:
         sha256=source.sha256,
         pages=source.pages,
         dpi=source.dpi,
-        animated=await asyncio.to_thread(is_animated, file.path),
+        animated=source.animated,
         objects=[Found(file=file.name, camera=camera, **dict(thing)) for thing in things],
         unread=unread,
         usage=episode.usage,

@@ -94,9 +94,9 @@ def open_heic(path: Path) -> Any:
     return pillow_heif.open_heif(path, convert_hdr_to_8bit=True)
 
 
-def load_heic(path: Path) -> pyvips.Image:
-    """The file's primary picture, which libheif turns upright."""
-    picture = open_heic(path)
+def load_heic(path: Path, index: int) -> pyvips.Image:
+    """One of the file's pictures, which libheif turns upright."""
+    picture = open_heic(path)[index]
     image = from_array(np.array(picture)[:, : picture.size[0]])
     if picture.premultiplied_alpha and image.hasalpha():
         image = image.unpremultiply().cast("uchar")

@@ -13,6 +13,7 @@ import pyvips
 from vps.errors import InputError
 from vps.geometry import Size
 from vps.images import decoders, limits
+from vps.images.pixels import field
 from vps.images.pyramid import SMALL
 from vps.images.raster import Scan
 
@@ -52,8 +53,13 @@ def read_scans(path: Path, name: str, kind: str) -> list[Scan]:
 
         return read_tiff(path, name)
     if kind == "heic":
-        size = Size(*decoders.open_heic(path).size)
-        return [Scan(size, partial(decoders.load_heic, path), whole=True)]
+        file = decoders.open_heic(path)
+        limits.check_pages(name, len(file))
+        order = sorted(range(len(file)), key=lambda index: index != file.primary_index)
+        return [
+            Scan(Size(*file[index].size), partial(decoders.load_heic, path, index), whole=True)
+            for index in order
+        ]
     if kind in ("bmp", "jp2"):
         reader = "BMP" if kind == "bmp" else "JPEG 2000"
         with decoders.open_with_pillow(path, reader) as header:
@@ -76,11 +82,25 @@ def _read_jpeg(path: Path) -> Scan:
     return replace(scan, draft=partial(load, shrink=4 if scan.stored.area > 32 * SMALL else 2))
 
 
-def is_animated(path: Path) -> bool:
-    """Whether a GIF or a WebP has frames after the first, which is all that a Picture shows."""
-    with suppress(OSError, InputError, pyvips.Error):
-        if (kind := identify(path, path.name)) in ("gif", "webp"):
-            return bool(decoders.load_with_vips(path, kind).get("n-pages") > 1)
+def is_animated(path: Path, kind: str) -> bool:
+    """Whether a file has frames after the first, which is all that a Picture shows."""
+    if kind in ("avif", "heic"):
+        with path.open("rb") as file:
+            brands = file.read(min(int.from_bytes(file.read(4)), 256) - 4)
+        if b"msf1" in brands or b"avis" in brands:  # it holds a track
+            return True
+    if kind == "png":
+        return _has_animation_chunk(path)
+    loader = {"gif": "gif", "webp": "webp", "avif": "heif"}.get(kind)
+    return bool(loader and (field(decoders.load_with_vips(path, loader), "n-pages") or 1) > 1)
+
+
+def _has_animation_chunk(path: Path) -> bool:
+    from PIL.PngImagePlugin import PngImageFile
+
+    # Pillow refuses some metadata that libvips passes over.
+    with suppress(OSError, SyntaxError, ValueError), PngImageFile(path) as header:
+        return bool(header.is_animated)
     return False
 
 

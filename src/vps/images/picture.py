@@ -13,7 +13,7 @@ from vps.background import shared
 from vps.errors import InputError
 from vps.geometry import Box, Size
 from vps.images.backfill import Backfill
-from vps.images.formats import check_limits, identify, read_scans, reading
+from vps.images.formats import check_limits, identify, is_animated, read_scans, reading
 from vps.images.inputs import ImageInput, Original, fetch, legible
 from vps.images.pages import choose_pages
 from vps.images.pixels import Pixels, encode_jpeg
@@ -53,6 +53,7 @@ class Picture:
         self._sizes = {page: sizes[page - 1] for page in choose_pages(pages, len(sizes), name)}
         for page in self._sizes if self._scans else ():
             check_limits(self._scans[page - 1], name)
+        self._animated = is_animated(original.path, self._kind)
         self._rasters: Memo[Raster] = Memo(256 << 20, lambda raster: raster.weight)
         self._backfill: Backfill | None = None
         self._key = object()
@@ -187,6 +188,7 @@ async def _open(
         path=None if original.scratch or legible(path) != path else path,
         pages=picture._sizes,
         dpi=dpi if picture.vector else None,
+        animated=picture._animated,
     )
     return picture
 

@@ -1,6 +1,6 @@
 """How a picture, a part of it and a rendering of that part are named. None holds pixels."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from vps.geometry import Box, Size
 
@@ -16,6 +16,7 @@ class Source(BaseModel):
     path: str | None  # absolute; None for bytes, arrays, downloads and what is not UTF-8
     pages: dict[int, Size]  # upright sizes of the chosen pages, numbered from 1
     dpi: int | None = None  # what a pixel means, for pages drawn from vectors
+    animated: bool = Field(default=False, exclude_if=lambda value: not value)  # frame 1 is shown
 
 
 class Region(BaseModel):

@@ -119,7 +119,18 @@ def _scan(path: Path, index: int, tags: ImageFileDirectory_v2) -> Scan:
     if not tiled and (planes or compression != _UNCOMPRESSED):
         piece = size.width * min(size.height, tags.get(Tag.RowsPerStrip, size.height))
     whole = piece > 16_000_000  # each tile or strip is read in one go
+    if depth == 1 and not tiled and (stretch := _stretch(tags)) != (1, 1):
+        size = Size(size.width * stretch[0], size.height * stretch[1])
+        return Scan(size, lambda: load().zoom(*stretch), orientation, whole)
     return Scan(size, load, orientation, whole, tiled and not whole, reduced if tiled else ())
+
+
+def _stretch(tags: ImageFileDirectory_v2) -> tuple[int, int]:
+    """How often to repeat columns and rows: a fax has 204 dots to the inch by 98, 196 or 391."""
+    across, down = (float(tags.get(tag, 0)) for tag in (Tag.XResolution, Tag.YResolution))
+    if not (0 < across < 4.5 * down and down < 4.5 * across):
+        return 1, 1
+    return max(1, round(down / across)), max(1, round(across / down))
 
 
 def _is_level(scan: Scan, page: Scan, *, marked: bool) -> bool:

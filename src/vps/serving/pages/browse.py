@@ -98,7 +98,7 @@ async def _reopen(source: Source, folders: Sequence[Path]) -> Picture:
         except InputError as error:
             problem = str(error).partition(";")[0].rstrip(".")
             continue
-        if picture.source.sha256 == source.sha256:
+        if (picture.source.sha256, picture.source.pages) == (source.sha256, source.pages):
             return picture
         picture.close()
         problem = f"{path} has changed since the search"
