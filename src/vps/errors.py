@@ -1,5 +1,7 @@
 """Expected failures, sorted by whose fault they are. Each message is one sentence for a user."""
 
+import shlex
+import sys
 from importlib.util import find_spec
 
 
@@ -37,5 +39,7 @@ class TooManyImages(ModelFailure):
 
 def require_extra(extra: str, *modules: str, needed_by: str, otherwise: str = "") -> None:
     if not all(map(find_spec, modules)):
-        install = f"pip install 'visual-parallel-search[{extra}]'"
+        # This Python's pip finds the package installed, and fetches only what the extra adds.
+        # Any other pip would ask a registry for the name.
+        install = f"{shlex.quote(sys.executable)} -m pip install 'visual-parallel-search[{extra}]'"
         raise InputError(f"{needed_by} needs the {extra} extra: {install}{otherwise}.")

@@ -107,10 +107,10 @@ def test_an_answer_survives_a_pipe_that_cannot_spell_it(cli, photo):
     assert done.returncode == 0 and done.stdout.startswith("\\u8d64")
 
 
-def test_a_terminal_shows_the_grid_and_ctrl_c_stops_at_once(photo):
+def test_a_terminal_shows_the_grid_and_ctrl_c_stops_at_once(photo, tmp_path):
     with standin(script(call("grid_search", n=3), reader=lambda _: asyncio.sleep(99))) as server:
         screen, terminal = pty.openpty()
-        command = [VPS, "ask", photo, "Why?", "-m", server.model]
+        command = [VPS, "ask", photo, "Why?", "-m", server.model, "--trace", tmp_path / "t.json"]
         process = subprocess.Popen(command, stderr=terminal, env=os.environ | {"TERM": "xterm"})
         os.close(terminal)
         shown, deadline = b"", time.monotonic() + 60
@@ -123,6 +123,8 @@ def test_a_terminal_shows_the_grid_and_ctrl_c_stops_at_once(photo):
         assert process.wait(20) == 130
         assert b"Reading tiles 0/9" in shown and b"Traceback" not in shown
         os.close(screen)
+    episode = vps.Episode.model_validate_json((tmp_path / "t.json").read_bytes())
+    assert (episode.outcome.stop, episode.usage["main"].calls) == ("cancelled", 1)
 
 
 def test_the_demo_shows_both_strategies(cli, tmp_path):

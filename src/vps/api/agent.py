@@ -1,5 +1,7 @@
 """Asking and finding from Python."""
 
+import asyncio
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,6 +12,7 @@ from vps.background import wait
 from vps.errors import InputError
 from vps.models import Message, Model
 from vps.search.episode import Event
+from vps.search.spending import cost_of
 from vps.settings import load_settings
 
 if TYPE_CHECKING:
@@ -53,12 +56,33 @@ class Agent(search.Agent):
         history: Sequence[Message] = (),
         seed: int | None = None,
         on_event: Callable[[Event], None] | None = None,
+        on_cancel: Callable[[Result], None] = lambda _: None,
     ) -> Result:
-        """`image` is a path, a URL, bytes, a PIL image, an array, or a list of them."""
+        """`image` is a path, a URL, bytes, a PIL image, an array, or a list of them.
+
+        If the search is cancelled, `on_cancel` gets as much of it as there is.
+        """
+        events: list[Event] = []
+
+        def record(event: Event) -> None:
+            events.append(event)
+            if on_event:
+                on_event(event)
+
         async with all_opened(image, self.settings) as pictures:
-            episode = await self.run(
-                question, pictures, options=choices, history=history, seed=seed, on_event=on_event
-            )
+            started = time.monotonic()
+            try:
+                episode = await self.run(
+                    question, pictures, options=choices, history=history, seed=seed, on_event=record
+                )
+            except asyncio.CancelledError:
+                episode = self.begin(question, choices, pictures, seed=seed).episode
+                for event in events:
+                    episode.record(event)
+                episode.seconds = time.monotonic() - started
+                episode.cost = cost_of((m, episode.usage[role]) for role, m in self.models.items())
+                on_cancel(Result(episode, image, self.settings))
+                raise
         return Result(episode, image, self.settings)
 
     async def find(
@@ -111,10 +135,13 @@ def find(
     what: str,
     *,
     size: int | None = None,
+    check: bool | None = None,
     out: str | Path | None = None,
     **settings: Any,
 ) -> "Findings":
     """Every instance of `what` in pictures, documents and folders. Other keywords are Agent's."""
+    if check is not None:
+        settings["find"] = settings.get("find", {}) | {"check": check}
     return wait(Agent(**settings).find(paths, what, size=size, out=out))
 
 

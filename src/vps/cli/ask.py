@@ -9,7 +9,7 @@ import typer
 
 from vps.cli.console import out, plain, remarks
 from vps.cli.flags import SEARCH, Flags, JsonFlag, with_flags
-from vps.cli.outputs import check_outputs, check_picture_name, writing
+from vps.cli.outputs import check_outputs, check_picture_name, save_annotated, writing
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def ask(
     seed: Annotated[int | None, typer.Option(help="Seeds the models' sampling.")] = None,
 ) -> None:
     """Answer a question about one picture, with the evidence."""
-    from vps.api import Agent
+    from vps.api import Agent, Result
     from vps.background import wait
     from vps.cli.progress import bill, live_progress
     from vps.images import open_picture
@@ -39,12 +39,26 @@ def ask(
     check_picture_name(annotate)
     check_outputs(trace, annotate, html, source=Path(image))
     agent = Agent(**flags)
+    stopped: list[Result] = []
     given = (
         spool("image", iter(lambda: sys.stdin.buffer.read(1 << 20), b"")) if image == "-" else image
     )
     with wait(open_picture(given, pages=agent.settings.pages, dpi=agent.settings.dpi)) as picture:
-        with live_progress() as on_event:
-            result = wait(agent.ask(picture, question, choice or (), seed=seed, on_event=on_event))
+        try:
+            with live_progress() as on_event:
+                asking = agent.ask(
+                    picture,
+                    question,
+                    choice or (),
+                    seed=seed,
+                    on_event=on_event,
+                    on_cancel=stopped.append,
+                )
+                result = wait(asking)
+        except KeyboardInterrupt:
+            if not stopped:
+                raise
+            (result,) = stopped  # what was paid for is still saved
         if as_json:
             print(json.dumps(result.to_dict()))
         elif result.status == "answered":
@@ -57,10 +71,9 @@ def ask(
             with writing(trace):
                 result.save(trace)
         if annotate:
-            with writing(annotate):
-                result.annotate().save(annotate, quality=90)
+            save_annotated(result, annotate)
         if html:
             with writing(html):
                 html.write_text(result.html(), encoding="utf-8")
     if result.status != "answered":
-        raise typer.Exit(1)
+        raise typer.Exit(130 if stopped else 1)

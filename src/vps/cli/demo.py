@@ -7,7 +7,7 @@ import typer
 
 from vps.cli.console import out, plain, remarks
 from vps.cli.flags import SEARCH, Flags, with_flags
-from vps.cli.outputs import check_outputs, check_picture_name, writing
+from vps.cli.outputs import check_outputs, check_picture_name, save_annotated
 
 app = typer.Typer()
 
@@ -52,7 +52,6 @@ def demo(
         table.add_row("Cost", *(bill(result.episode) for result in results))
         out.print(table, soft_wrap=False)
         if annotate:
-            with writing(annotate):
-                results[-1].annotate().save(annotate, quality=90)
+            save_annotated(results[-1], annotate)
         else:
             remarks.print("Add --annotate demo.jpg to see the scene and the evidence.", style="dim")

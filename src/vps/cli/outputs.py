@@ -4,8 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from vps.errors import InputError
+
+if TYPE_CHECKING:
+    from vps.api import Result
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
@@ -23,6 +27,11 @@ def check_outputs(*files: Path | None, source: Path | None = None) -> None:
 def check_picture_name(file: Path | None) -> None:
     if file and file.suffix.lower() not in PICTURE_SUFFIXES:
         raise InputError(f"The name {file} should end in one of {', '.join(PICTURE_SUFFIXES)}.")
+
+
+def save_annotated(result: "Result", file: Path) -> None:
+    with writing(file):
+        result.annotate().save(file, quality=90)
 
 
 def _same(file: Path, other: Path) -> bool:

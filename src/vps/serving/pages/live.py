@@ -18,7 +18,7 @@ from vps.errors import VpsError
 from vps.images import Picture, open_picture
 from vps.images.inputs import Original
 from vps.images.scratch import NamedScratch
-from vps.search import Agent, Episode
+from vps.search import Agent
 from vps.search.episode import Event
 from vps.serving.pages.shelf import Shelf, picture_router
 from vps.serving.refusals import Refusal, refusal_for
@@ -119,9 +119,8 @@ class _Followed:
     """A running search. A slow client gets fewer updates, and never a backlog of them."""
 
     def __init__(self, agent: Agent, picture: Picture, asked: Question) -> None:
-        models = {"main": agent.main.name, "reader": agent.reader.name}
-        known = {"sources": [picture.source], "strategy": agent.strategy, "models": models}
-        self._unfolding = Unfolding(Episode.model_validate(dict(asked) | known))
+        blank = agent.begin(asked.question, asked.options, [picture]).episode
+        self._unfolding = Unfolding(blank)
         self._changed, self._sent = asyncio.Event(), list[bytes]()
         self._search = asyncio.create_task(
             agent.run(asked.question, [picture], options=asked.options, on_event=self._record)
