@@ -143,12 +143,14 @@ async def open_picture(
     pages: str | None = None,
     dpi: int = 300,
     transport: "AsyncBaseTransport | None" = None,
+    decode: bool = True,
 ) -> Picture:
     """Opens `image` and decodes its first chosen page, so that damage shows at once.
 
-    `transport` carries a download, for a caller that restricts where URLs may lead.
+    `transport` carries a download, for a caller that restricts where URLs may lead. Without
+    `decode`, pixels wait for the first view, for a caller that may need only the `source`.
     """
-    return await shared(_open(image, pages, dpi, transport))
+    return await shared(_open(image, pages, dpi, transport, decode))
 
 
 async def page_sizes(
@@ -162,7 +164,11 @@ async def page_sizes(
 
 
 async def _open(
-    image: ImageInput, pages: str | None, dpi: int, transport: "AsyncBaseTransport | None"
+    image: ImageInput,
+    pages: str | None,
+    dpi: int,
+    transport: "AsyncBaseTransport | None",
+    decode: bool,
 ) -> Picture:
     original = await fetch(image, transport)
     try:
@@ -172,7 +178,7 @@ async def _open(
         raise
     hashing = asyncio.create_task(_read(decoders, original, original.sha256))
     try:
-        if not picture.vector:
+        if decode and not picture.vector:
             await picture._raster(min(picture._sizes))
         digest = await hashing
     except BaseException:
