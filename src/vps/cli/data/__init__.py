@@ -2,10 +2,10 @@
 
 import typer
 
-from vps.cli.data import synth, tiles
+from vps.cli.data import synth, tiles, trajectories
 
 app = typer.Typer()
 data = typer.Typer(help="Make tasks and training data, and audit them.", no_args_is_help=True)
 app.add_typer(data, name="data")
-for command in (synth, tiles):
+for command in (synth, tiles, trajectories):
     data.add_typer(command.app)

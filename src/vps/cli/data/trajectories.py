@@ -1,0 +1,73 @@
+"""vps data trajectories"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from vps.cli import running
+from vps.cli.data.reporting import conclude
+from vps.cli.flags import BUDGET, MODELS, Flags, OutFlag, with_flags
+
+app = typer.Typer()
+_TEACHER = "Teacher"
+
+
+@app.command()
+@with_flags(*MODELS, *BUDGET, "preset", "judge", "limit")
+def trajectories(
+    tasks: Annotated[str, Argument(help="A table of tasks, or a benchmark's folder or hub name.")],
+    out: OutFlag,
+    flags: Flags,
+    teacher: Annotated[
+        str | None,
+        Option(help="A model, or its config file (default: gold boxes).", rich_help_panel=_TEACHER),
+    ] = None,
+    guided: Annotated[
+        bool,
+        Option("--guided", help="Have it follow the guided procedure.", rich_help_panel=_TEACHER),
+    ] = False,
+    episodes: Annotated[
+        Path | None,
+        Option(help="Its run folder, if not OUT/episodes; resumed.", rich_help_panel=_TEACHER),
+    ] = None,
+    repeats: Annotated[
+        int | None,
+        Option("--repeats", "-k", min=1, help="Episodes a task: 4 if a model steers, else 1."),
+    ] = None,
+    grid: Annotated[int, Option(min=3, max=8, help="The grid's n, where no model chooses.")] = 4,
+    noise: Annotated[
+        float, Option(min=0, max=1, help="The exact reader's false reports a grid; shifts boxes.")
+    ] = 0,
+    decimals: Annotated[
+        int, Option(min=1, max=3, help="Round readers' boxes as vps data tiles does.")
+    ] = 2,
+    seed: Annotated[int, Option(help="For the teacher's sampling, and for the noise.")] = 0,
+    validation: Annotated[float, Option(min=0, max=1, help="The share to hold out.")] = 0.1,
+) -> None:
+    """Make examples of whole searches for the main role. --model is the student."""
+    from vps.search import Agent
+    from vps.settings import Settings, load_settings
+    from vps.supervision.teachers import Recipe
+    from vps.supervision.teaching import labeller
+    from vps.supervision.trajectories import make_trajectories
+
+    limit = flags.pop("limit", None)
+    student, agent = load_settings(**flags), None
+    if teacher or guided:
+        own = labeller(teacher, student.concurrency).settings if teacher else Settings()
+        agent = Agent(own.model_copy(update={"strategy": "guided" if guided else None}))
+    with running.progress_bar() as on_progress:
+        manifest = make_trajectories(
+            tasks,
+            out.expanduser(),
+            student,
+            agent,
+            Recipe(repeats=repeats, grid=grid, noise=noise, decimals=decimals, seed=seed),
+            episodes=episodes,
+            limit=limit,
+            validation=validation,
+            on_progress=on_progress,
+        )
+    conclude(manifest, out)

@@ -1,0 +1,107 @@
+"""The short path, played through the student's own loop: search, zoom on every report, answer."""
+
+import copy
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from vps.geometry import Box
+from vps.images import Picture, Region, View
+from vps.models import FunctionModel, Message, Model, Request, ToolCall
+from vps.search import Agent
+from vps.search.episode import Episode, Event, Record, Step
+from vps.search.finding.merging import Sighting, same_objects
+from vps.search.pages import list_pages
+from vps.search.report import place
+from vps.search.state import Search
+from vps.supervision.grounding import Grounds, crops_and_overview
+from vps.supervision.reading import reader_coordinates, record_text
+from vps.supervision.student import Replier
+from vps.tasks import Task
+
+
+@dataclass(frozen=True)
+class Script:
+    n: int
+    query: str | None
+    read: Callable[[View], Record]  # stands in for the reader
+    # Beyond this line, all is used only to conclude:
+    grounds: Grounds
+    cited: Sequence[Box]  # none if the answer is that something is absent
+    answer: str  # a letter, where there are options
+    words: str  # what that answer says
+
+
+async def play(
+    student: Agent, task: Task, picture: Picture, script: Script, decimals: int
+) -> Episode:
+    """No model is called and no pixel is drawn. `decimals` are those of the reader's boxes."""
+    pages = await list_pages([picture], task.question)
+    search = student.begin(task.question, task.options, [picture], pages)  # a copy to write from
+
+    def read(request: Request) -> str:
+        (view,) = request.messages[0].views
+        return record_text(script.read(view), reader_coordinates(student, view), decimals)
+
+    def follow(event: Event) -> None:
+        if isinstance(event, Message | Step):
+            search.episode.record(event)
+
+    agent = copy.copy(student)  # its templates are compiled once
+    agent.main = in_place_of(student.main, lambda _: _act(search, script))
+    agent.reader = in_place_of(student.reader, read)
+    return await agent.run(task.question, [picture], options=task.options, on_event=follow)
+
+
+def in_place_of(model: Model, reply: Replier) -> Model:
+    """A model that is shown just what `model` would be."""
+    double = FunctionModel(reply, name=model.name, family=model.family)
+    double.settings, double.context = model.settings, model.context
+    return double
+
+
+def _act(search: Search, script: Script) -> Message:
+    steps, views = search.episode.steps, crops_and_overview(search.episode)
+    calls: list[tuple[str, str]] = []
+    if not steps and not (script.cited and script.grounds.shown_in(views)):
+        query = {"query": script.query} if script.query and search.settings.queries else {}
+        calls = [("grid_search", json.dumps({"n": script.n} | query, ensure_ascii=False))]
+    elif steps and steps[-1].tiles:
+        # Written as the report wrote them, digit for digit.
+        listed = (", ".join(place(search, part) for part in one) for one in _objects(search))
+        calls = [("zoom_in", f'{{"boxes": [{boxes}]}}') for boxes in listed]
+    if not calls:
+        return Message(role="assistant", parts=(_conclusion(search, script, views),))
+    numbered = enumerate(calls, len(steps) + 1)
+    made = (ToolCall(id=f"call{i}", name=name, arguments=text) for i, (name, text) in numbered)
+    return Message(role="assistant", calls=tuple(made))
+
+
+def _objects(search: Search) -> list[list[Region]]:
+    """The last report's boxes, by object, in the report's order."""
+    reach = 0 if search.settings.overlap else 1  # lets halves meet across a bare seam
+    regions, sightings = [], []
+    for tile in search.episode.steps[-1].tiles:
+        if tile.record and tile.record.useful:
+            x1, y1, x2, y2 = whole = tile.view.region.box
+            regions.append(tile.view.region.at(tile.record.bbox or whole))
+            seen = Box(x1 - reach, y1 - reach, x2 + reach, y2 + reach)
+            sightings.append(Sighting(regions[-1].box, seen))
+    return [[regions[index] for index in group] for group in sorted(same_objects(sightings))]
+
+
+def _conclusion(search: Search, script: Script, views: Sequence[View]) -> str:
+    """What was read comes before the letter, which a small model then only has to look up."""
+    overview, *crops = views
+    showing = {
+        next((crop for crop in crops if script.grounds.shows(crop, box)), overview)
+        for box in script.cited
+    }
+    places = [place(search, view.region) for view in dict.fromkeys(views) if view in showing]
+    words = " ".join(script.words.split())
+    if len(places) == 1:
+        lines = [f"{places[0]} {words}"]
+    else:
+        lines = [f"{box} {script.query or 'seen'}" for box in places] or ["none"]
+        lines[-1] += f", so {words}"
+    return "".join(f"Evidence: {line}\n" for line in lines) + f"Answer: {script.answer}"

@@ -1,0 +1,142 @@
+"""The three teachers: a model in the student's place, the guided procedure, and exact labels."""
+
+from collections.abc import Awaitable
+from dataclasses import replace
+from functools import partial
+from random import Random
+
+from pydantic import Field
+
+from vps.errors import InputError
+from vps.geometry import Box, Frame
+from vps.images import View
+from vps.models import Model, Reply, Request
+from vps.search import Agent
+from vps.search.episode import Episode, Record
+from vps.settings import Section
+from vps.supervision.derive import NOTHING, answer_of, derive_record, query_of, targets_of
+from vps.supervision.grounding import Grounds, grounds_of
+from vps.supervision.script import Script, in_place_of
+from vps.tasks import Task
+
+RIVALS = 2  # places that guided's readers were sure of, and that it did not cite
+JITTER = 0.1  # of a box's side: the most by which a noisy reader moves an edge
+
+
+class Recipe(Section):
+    repeats: int | None = Field(None, ge=1)  # None: 4 for a model that samples, else 1
+    grid: int = Field(4, ge=3, le=8)  # where no model chooses it
+    noise: float = Field(0, ge=0, le=1)  # of the exact reader: false reports in a grid
+    decimals: int = Field(2, ge=1, le=3)  # of a scripted reader's boxes, in its tile
+    seed: int = 0
+
+    def count(self, teacher: Agent | None) -> int:
+        """Episodes for each task."""
+        samples = teacher is not None and teacher.strategy == "grid"
+        if teacher and self.noise:
+            raise InputError("--noise is for the exact reader; a teacher makes its own mistakes.")
+        if (self.repeats or 1) > 1 and not (samples or self.noise):
+            who = "The guided procedure" if teacher else "Without --noise, the exact teacher"
+            raise InputError(f"{who} does the same every time; leave out --repeats.")
+        return self.repeats or (4 if samples else 1)
+
+
+async def teaching(teacher: Agent, student: Agent) -> Agent:
+    """The agent to run, under the judge and the budget of the student's settings.
+
+    A model that steers by itself does so in the student's loop, so it knows nothing more.
+    """
+    await teacher.main.prepare()
+    if teacher.strategy == "guided":
+        shared = {name: getattr(student.settings, name) for name in ("budget", "judge")}
+        settings = teacher.settings.model_copy(update=shared)
+        guided = Agent(settings, main=teacher.main, reader=teacher.reader)
+        await guided.prepare()
+        return guided
+    if teacher.strategy != "grid":
+        raise InputError(f"A teacher searches by grid or guided, not by {teacher.strategy}.")
+    await teacher.reader.prepare()
+    return Agent(
+        student.settings,
+        main=_seeing_as(teacher.main, student.main, _frame(student.main)),
+        # A report gives every box in the main model's frame, so a reader keeps its own.
+        reader=_seeing_as(teacher.reader, student.reader, _frame(teacher.reader)),
+    )
+
+
+def _seeing_as(teacher: Model, student: Model, frame: Frame) -> Model:
+    def reply(request: Request) -> Awaitable[Reply]:
+        greedy = teacher.in_process and request.tools  # its repeats would all be the same
+        return teacher.generate(replace(request, temperature=1) if greedy else request)
+
+    double = in_place_of(student, reply)
+    seen = {"pixels": student.settings.pixels, "frame": frame}
+    double.name, double.settings = teacher.name, teacher.settings.model_copy(update=seen)
+    double.in_process, double.concurrency = teacher.in_process, teacher.concurrency
+    return double
+
+
+def _frame(model: Model) -> Frame:
+    return model.settings.frame or model.family.frame
+
+
+def exact_script(task: Task, recipe: Recipe, repeat: int) -> Script | str:
+    """Or why there is none."""
+    grounds, query = grounds_of(task), query_of(task)
+    if grounds is None:
+        return "the task has no gold boxes"
+    if query and query.casefold() not in " ".join([task.question, *task.options]).casefold():
+        return "the question does not name its subject"  # the query would be a hint
+    read = partial(_read_noisily, task, recipe, repeat)
+    answer, words = str(task.answer), str(answer_of(task))
+    return Script(recipe.grid, query, read, grounds, task.boxes, answer, words)
+
+
+def _read_noisily(task: Task, recipe: Recipe, repeat: int, view: View) -> Record:
+    record, tile = derive_record(task, view), view.region.box
+    if not recipe.noise:
+        return record
+    rng = Random(f"{recipe.seed} {task.id} {repeat} {tile}")
+    if record.bbox:
+        sides = (*record.bbox.size, *record.bbox.size)
+        moved = (
+            e + rng.uniform(-JITTER, JITTER) * s for e, s in zip(record.bbox, sides, strict=True)
+        )
+        return record.model_copy(update={"bbox": Box.around(*moved).intersection(tile)})
+    if rng.random() >= recipe.noise / recipe.grid**2:
+        return record
+    # Of the size and in the words of a true report, so that only a crop can tell.
+    size = rng.choice(targets_of(task) or [tile.size.scaled(0.2).box]).size
+    x, y = rng.randrange(tile.x1, tile.x2), rng.randrange(tile.y1, tile.y2)
+    phantom = Box(x, y, x + 1, y + 1).grown(*size, tile)
+    return derive_record(_holding(task, query_of(task), [phantom]), view)
+
+
+def guided_script(task: Task, episode: Episode, recipe: Recipe) -> Script | str:
+    """Its query, the places that it found and its answer, without the scores that led there."""
+    outcome, gold = episode.outcome, grounds_of(task)
+    cited = [evidence.box for evidence in outcome.evidence]
+    if not cited and (gold is None or task.boxes):
+        return "the teacher saw no evidence"
+    query = " and ".join(dict.fromkeys(s.query for s in episode.steps if s.query)) or None
+    records = [tile.record for step in episode.steps for tile in step.tiles if tile.record]
+    places = list(cited)
+    for record in sorted(records, key=lambda record: -record.confidence):
+        box, room = record.bbox, len(places) < len(cited) + RIVALS
+        if box and room and record.priority == 3 and not any(map(box.intersection, places)):
+            places.append(box)
+
+    def read(view: View) -> Record:
+        # A record has one box, and one around several places would hide them all.
+        each = (derive_record(_holding(task, query, [box]), view) for box in places)
+        return next((record for record in each if record.useful), NOTHING)
+
+    answer = str(outcome.choice or outcome.answer)
+    grounds, shown = (gold, task.boxes) if gold else (Grounds([], cited), cited)
+    return Script(recipe.grid, query, read, grounds, shown, answer, str(outcome.answer))
+
+
+def _holding(task: Task, query: str | None, boxes: list[Box]) -> Task:
+    """A task whose subject is at `boxes`, and of which nothing else is known."""
+    known = {"answer": None, "boxes": boxes, "extra": {"subject": query, "instances": boxes}}
+    return task.model_copy(update=known)

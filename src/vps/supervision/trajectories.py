@@ -1,0 +1,199 @@
+"""`vps data trajectories`: successful episodes, as examples for the main role."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from vps.background import wait
+from vps.errors import InputError
+from vps.evaluation.config import Plan
+from vps.evaluation.evaluating import OnProgress
+from vps.evaluation.lines import Line
+from vps.evaluation.runner import Load, Runner
+from vps.evaluation.storage import locked
+from vps.images import Picture, open_picture
+from vps.models import Message, ToolCall, ToolSpec
+from vps.search import Agent
+from vps.search.conclusion import without_evidence
+from vps.search.episode import Episode
+from vps.search.grid import grid_tool
+from vps.search.pages import list_pages
+from vps.search.zoom import zoom_tool
+from vps.settings import Settings
+from vps.supervision.episodes import EPISODES, Stored, roll_out
+from vps.supervision.examples import Example, keep_source, write_examples
+from vps.supervision.grounding import crops_and_overview, flaw, grounds_of, kinds, reported_tiles
+from vps.supervision.manifest import Dropped, Manifest, Setup
+from vps.supervision.script import play
+from vps.supervision.split import VALIDATION_SHARE
+from vps.supervision.steps import Made, claim, run_step, with_splits
+from vps.supervision.student import Student, student_agent
+from vps.supervision.teachers import Recipe, exact_script, guided_script, teaching
+from vps.tasks import Task, load_tasks, score_by_rules
+
+UNSEEN = "the evidence was not legible in what the student sees"
+
+
+def make_trajectories(
+    source: str | Path,
+    out: Path,
+    settings: Settings,
+    teacher: Agent | None = None,
+    recipe: Recipe | None = None,
+    *,
+    episodes: Path | None = None,
+    limit: int | None = None,
+    validation: float = VALIDATION_SHARE,
+    on_progress: OnProgress | None = None,
+) -> Manifest:
+    """`settings` are the student's. Without a `teacher`, gold boxes and answers do its work."""
+    student, recipe = _student(settings), recipe or Recipe()
+    if teacher:
+        teacher = wait(teaching(teacher, student))
+    elif episodes:
+        raise InputError("--episodes keeps a teacher's episodes; name it with --teacher.")
+    count = recipe.count(teacher)
+    tasks = with_splits(load_tasks(source), validation, limit)
+    setup = Setup(
+        step="trajectories",
+        options=recipe.model_dump() | {"repeats": count, "validation": validation},
+        models={"teacher": teacher.describe() if teacher else "exact"},
+        student=Student.of(student),
+    )
+    stored = None
+    if teacher:
+        with locked(out):
+            claim(out, setup)
+        folder, plan = episodes or out / EPISODES, Plan(replicates=count, seed=recipe.seed)
+        answered = {task.id for task in tasks if task.answer is not None}
+        roll_out(source, tasks, answered, folder, teacher, plan, on_progress)
+        stored = Stored(folder)
+    export = _Export(student, recipe, count, stored, out)
+    step = run_step(
+        out,
+        setup,
+        tasks,
+        export.task,
+        Example,
+        lambda rows: write_examples(out, rows),
+        runner=Runner(4),
+        on_progress=on_progress,
+    )
+    return wait(step)
+
+
+def _student(settings: Settings) -> Agent:
+    if settings.strategy not in (None, "grid") or settings.thorough or settings.fields:
+        raise InputError(
+            "Trajectories teach the grid strategy; leave strategy, thorough and schema out of the "
+            "student's settings."
+        )
+    return student_agent(settings.model_copy(update={"reading": "json"}))
+
+
+@dataclass
+class _Export:
+    student: Agent
+    recipe: Recipe
+    count: int
+    stored: Stored | None
+    out: Path
+
+    async def task(self, task: Task, load: Load) -> Made[Example]:
+        count, settings = self.count, self.student.settings
+        made = Made[Example](considered=count)
+        if task.answer is None:
+            reason = "the task has no gold answer"
+            made.dropped = [Dropped(id=f"{task.id}/{n + 1}", reason=reason) for n in range(count)]
+            return made
+        lines: Sequence[Line | None] = (
+            self.stored.of(task, count) if self.stored else [None] * count
+        )
+        picture = await open_picture(task.image, pages=settings.pages, dpi=settings.dpi)
+        with picture:
+            for repeat, line in enumerate(lines, 1):
+                name, episode = (
+                    f"{task.id}/{repeat}",
+                    await self._judged(task, picture, repeat, line),
+                )
+                if isinstance(episode, str):
+                    made.dropped.append(
+                        Dropped(id=name, reason=episode, detail=task.category or "")
+                    )
+                    continue
+                messages = self._portable(episode.messages)
+                if any(row.messages == messages for row in made.rows):
+                    made.dropped.append(Dropped(id=name, reason="it repeats a kept episode"))
+                    continue
+                example = Example(
+                    id=name,
+                    task=task.id,
+                    split=task.extra["split"],
+                    sources=[await keep_source(picture, self.out)],
+                    role="main",
+                    messages=messages,
+                    tools=await self._tools(picture),
+                )
+                made.rows.append(example)
+                for kind, taught in kinds(episode).items():
+                    made.counts[kind] = made.counts.get(kind, 0) + taught
+        return made
+
+    async def _judged(
+        self, task: Task, picture: Picture, repeat: int, line: Line | None
+    ) -> Episode | str:
+        """The episode as the student would live it, or why there is none to learn from."""
+        if line and line.status != "answered":
+            return "the teacher gave no answer"
+        if line and not line.correct:
+            return "the answer was wrong"
+        one_page = len(picture.source.pages) == 1  # a gold box names no page
+        grounds = grounds_of(task) if one_page else None
+        if line and line.episode.strategy == "grid":
+            episode = line.episode
+            views = crops_and_overview(episode) + reported_tiles(episode)
+            if not grounds and not episode.outcome.evidence:
+                return "the teacher saw no evidence"
+        elif not one_page:
+            return "the task has several pages"
+        else:
+            if line:
+                script = guided_script(task, line.episode, self.recipe)
+            else:
+                script = exact_script(task, self.recipe, repeat)
+            if isinstance(script, str):
+                return script
+            episode = await play(self.student, task, picture, script, self.recipe.decimals)
+            grounds, views = script.grounds, crops_and_overview(episode)
+        if reason := flaw(episode, self.student.main):
+            return reason
+        if grounds and not (grounds.shown_in(views) and (task.boxes or episode.steps)):
+            return UNSEEN
+        if not line and not score_by_rules(task, without_evidence(episode.outcome.reply)).correct:
+            return "the gold answer does not read back as right"
+        return episode
+
+    async def _tools(self, picture: Picture) -> list[ToolSpec]:
+        search = self.student.begin("", pictures=[picture], pages=await list_pages([picture], ""))
+        own = [ToolSpec(**spec) for spec in self.student.describe()["tools"]]
+        return [grid_tool(search).spec, zoom_tool(search).spec, *own]
+
+    def _portable(self, messages: Sequence[Message]) -> list[Message]:
+        """Without a provider's ids and signatures, or thoughts that the student will not have."""
+        thinks = self.student.main.settings.thinking
+        calls = iter(range(1, len(messages) + 1))
+        ids: dict[str | None, str] = {}
+        portable = []
+        for message in messages:
+            ids |= {call.id: f"call{next(calls)}" for call in message.calls}
+            changes = {
+                "calls": tuple(
+                    ToolCall(id=ids[call.id], name=call.name, arguments=call.arguments)
+                    for call in message.calls
+                ),
+                "call_id": ids.get(message.call_id),
+                "reasoning": message.reasoning if thinks else "",
+                "extra": {},
+            }
+            portable.append(message.model_copy(update=changes))
+        return portable
