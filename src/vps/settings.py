@@ -1,5 +1,6 @@
 """Every setting, and how flags, the environment and a TOML file combine into them."""
 
+import json
 import os
 import re
 import tomllib
@@ -78,6 +79,14 @@ _OF_THE_MODEL = set(ModelSettings.model_fields) - {
     "pixels",
 }
 
+TRAINED = "vps.json"  # in a checkpoint's folder
+
+# What shapes a model's prompts and views, unlike where it runs. A checkpoint brings only these.
+_SHAPE_A_ROLE = {"pixels", "frame", "tool_calls", "thinking"}
+_SHAPE_A_SEARCH = {"strategy", "reading", "report", "overlap", "margins", "regions", "queries"}
+_SHAPE_A_SEARCH |= {"strips", "compaction", "loop_breaking", "dpi"}
+_READER_PROMPTS = {"reader", "reader_again", "reader_score", "tile"}
+
 
 class Limits(Section):
     """Caps for one question."""
@@ -115,6 +124,7 @@ class Settings(Section):
     reading: Literal["json", "score"] | None = None
     report: Literal["full", "dense"] = "full"
     thorough: bool = False
+    forced_grid: bool = False
     overlap: float = Field(0.1, ge=0, le=0.5)
     margins: bool = True
     regions: bool = True
@@ -138,47 +148,109 @@ class Settings(Section):
         values |= {k: v for k, v in own if k in own.model_fields_set and v is not None}
         return ModelSettings(**values)
 
+    def shaping(self) -> dict[str, Any]:
+        """What a model must run with to see what it saw in training, as in a config file."""
+        include: dict[str, Any] = dict.fromkeys(_SHAPE_A_SEARCH, True)
+        include |= dict.fromkeys(("model", "reader"), _SHAPE_A_ROLE)
+        return self.model_dump(mode="json", include=include, exclude_none=True)
+
 
 def load_settings(
     config: str | Path | None = None, assignments: Iterable[str] = (), **flags: Any
 ) -> Settings:
-    """Flags beat `key=value` assignments, then VPS_MODEL, the config file and the preset."""
+    """Flags beat `key=value` assignments, then VPS_MODEL, the config file, the preset, and last
+    what a checkpoint was trained with."""
     layers = [
-        _read_config(Path(config)) if config else {},
+        read_config(Path(config)) if config else {},
         {"model": os.environ.get("VPS_MODEL") or None},
-        *map(_read_assignment, assignments),
+        *map(read_assignment, assignments),
         flags,
     ]
     chosen: dict[str, Any] = {}
     for layer in layers:
         named = {role: {"name": layer[role]} for role in ROLES if isinstance(layer.get(role), str)}
-        chosen = _merge(chosen, {**layer, **named})
+        chosen = merge(chosen, {**layer, **named})
+    chosen = PRESETS.get(str(chosen.get("preset")), {}) | chosen
     try:
-        return Settings.model_validate(PRESETS.get(str(chosen.get("preset")), {}) | chosen)
+        given = Settings.model_validate(chosen)
+        trained, reader = _as_trained(given)
+        chosen = merge(trained, chosen)
+        if reader:
+            chosen["reader"] = {**dict(chosen["reader"]), "name": reader}
+        return Settings.model_validate(chosen)
     except ValidationError as error:
-        raise InputError(_explain(error)) from None
+        raise InputError(explain(error, "docs/settings.md")) from None
 
 
-def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def read_trained(folder: Path) -> dict[str, Any] | None:
+    """The record of a checkpoint that vps trained, or None for anything else."""
+    file = os.path.expanduser(folder / TRAINED)  # noqa: PTH111
+    if not os.path.isfile(file):  # noqa: PTH113 - Path would raise on a name that no file can have
+        return None
+    try:
+        record = dict(json.loads(Path(file).read_bytes()))
+    except (OSError, TypeError, ValueError):
+        raise InputError(f"{file} is damaged; copy the checkpoint again.") from None
+    if record.get("version") != 1:
+        raise InputError(f"{file} is of another version; upgrade vps.")
+    return record
+
+
+def _as_trained(given: Settings) -> tuple[dict[str, Any], str | None]:
+    """What the named checkpoints were trained with, and the reader's own adapter if it has one."""
+    main, reads = given.model.name, given.reader.name or given.model.name
+    layer: dict[str, Any] = {"prompts": {}}
+    if main and (found := _trained(main)):
+        settings, prompts, _ = found
+        layer |= {k: v for k, v in settings.items() if k not in ("reader", "reading")}
+        layer["prompts"] = {k: v for k, v in prompts.items() if k not in _READER_PROMPTS}
+    if not (reads and (found := _trained(reads))):
+        return layer, None
+    settings, prompts, apart = found
+    layer |= {k: v for k, v in settings.items() if k in ("reader", "reading")}
+    layer["prompts"] |= {k: v for k, v in prompts.items() if k in _READER_PROMPTS}
+    if apart or reads != main:  # under a name of its own, the reader inherits nothing by itself
+        users = (
+            given.model.model_dump(exclude_unset=True, exclude_none=True) if reads == main else {}
+        )
+        shared = {k: v for k, v in (settings["model"] | users).items() if k in _OF_THE_MODEL}
+        layer["reader"] = shared | {"name": None} | layer["reader"]
+    return layer, str(Path(reads, "reader")) if apart else None
+
+
+def _trained(name: str) -> tuple[dict[str, Any], dict[str, Path], bool] | None:
+    """A checkpoint's settings and prompts, and whether its reader has weights of its own."""
+    if not (record := read_trained(Path(name))):
+        return None
+    stored = Settings.model_validate(record.get("settings", {}))
+    files = Path(name).expanduser().resolve().glob("prompts/*.md")
+    return stored.shaping(), {file.stem: file for file in files}, bool(record.get("per_role"))
+
+
+def merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(under)
     if under.get("name") and over.get("name") not in (None, under["name"]):
         # Another model: the key, prices and quirks written for the first are not its own.
         merged = {key: value for key, value in under.items() if key not in _OF_THE_MODEL}
     for key, value in over.items():
         if isinstance(value, Mapping) and isinstance(merged.get(key), Mapping) and key != "schema":
-            merged[key] = _merge(merged[key], value)
+            merged[key] = merge(merged[key], value)
         elif value is not None:
             merged[key] = value
     return merged
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     try:
-        config = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
     except ValueError as error:
         raise InputError(f"The config file {path} is not TOML in UTF-8: {error}.") from None
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    config = read_toml(path)
     # The files that a config names lie relative to it.
     if isinstance(prompts := config.get("prompts"), dict):
         config["prompts"] = {name: path.parent / str(file) for name, file in prompts.items()}
@@ -189,7 +261,7 @@ def _read_config(path: Path) -> dict[str, Any]:
     return config
 
 
-def _read_assignment(assignment: str) -> dict[str, Any]:
+def read_assignment(assignment: str) -> dict[str, Any]:
     key, equals, text = assignment.partition("=")
     if not equals:
         raise InputError(f"--set takes key=value, such as reader.pixels=500000, not {key!r}.")
@@ -203,9 +275,11 @@ def _read_assignment(assignment: str) -> dict[str, Any]:
     return {outer: value}
 
 
-def _explain(error: ValidationError) -> str:
+def explain(error: ValidationError, page: str) -> str:
     first = error.errors()[0]
     key = ".".join(map(str, first["loc"]))
     if first["type"] == "extra_forbidden":
-        return f"There is no setting {key!r}; docs/settings.md lists them all."
+        return f"There is no setting {key!r}; {page} lists them all."
+    if first["type"] == "missing":
+        return f"The setting {key} is missing; {page} describes it."
     return f"The setting {key} is wrong: {first['msg'].replace('Input', 'it', 1)}."

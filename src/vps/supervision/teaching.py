@@ -16,7 +16,7 @@ from vps.search.scoring import score_tile
 from vps.search.state import Search
 from vps.search.wording import words
 from vps.search.writing import write_json
-from vps.settings import _read_config, load_settings
+from vps.settings import read_config, load_settings
 from vps.supervision.derive import WHOLE, coverage, legible, shows
 from vps.supervision.examples import LabelledTile
 from vps.supervision.hints import hint_for, mentions_hint, rewrite, without_mentions
@@ -44,7 +44,7 @@ def labeller(name: str, concurrency: int | None = None) -> Agent:
 
 def _named_in(config: Path) -> Any:
     """A config's own model, which VPS_MODEL must not replace: that is the student."""
-    if not (model := _read_config(config).get("model")):
+    if not (model := read_config(config).get("model")):
         raise InputError(f"{config} names no model; give it a [model] table with a name.")
     return model
 

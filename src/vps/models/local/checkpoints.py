@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vps.errors import InputError, Outage
+from vps.settings import TRAINED
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,11 @@ class Checkpoint:
 
 def find_checkpoint(name: str, stop: threading.Event) -> Checkpoint:
     folder = _folder(name, stop)
+    if (folder / TRAINED).is_file() and not Path(name).expanduser().is_dir():
+        raise InputError(
+            f"{name} brings settings and prompts that are read only from a folder; fetch it with"
+            f" `hf download {name} --local-dir FOLDER` and name that."
+        )
     if (folder / "adapter_config.json").is_file() and not (folder / "config.json").is_file():
         base = _read_json(folder / "adapter_config.json").get("base_model_name_or_path")
         if not base:

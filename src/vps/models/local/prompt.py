@@ -1,15 +1,17 @@
 """From a request to the text that a model continues."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from jinja2 import TemplateError
 
 from vps.errors import ModelFailure
+from vps.images import View
 from vps.models.chat import Chat, to_chat
 from vps.models.families import Family
-from vps.models.local.engine import Engine, Shown
+from vps.models.local.engine import Shown
 from vps.models.messages import Message, Request, ToolSpec
 
 
@@ -19,14 +21,39 @@ class Prompt(NamedTuple):
     gap: str  # spaces that follow `text`; tokenizers join them to the next word
 
 
+class Template(Protocol):
+    """The part of an engine that training has too."""
+
+    @property
+    def special_tokens(self) -> Collection[str]: ...
+
+    def render(self, chat: Chat, thinking: bool | None) -> str: ...
+
+
 def write_prompt(
-    request: Request, engine: Engine, family: Family, *, native: bool, thinking: bool | None
+    request: Request, engine: Template, family: Family, *, native: bool, thinking: bool | None
 ) -> Prompt:
-    *earlier, last = request.messages
-    start = last.text if last.role == "assistant" else ""
-    if last.role == "assistant":
-        request = replace(request, messages=earlier)
-    chat = to_chat(request, family, native=native)
+    text, views = write_text(request, engine, family, native, thinking)
+    kept = text.rstrip(" ")
+    shown = [Shown(view, request.pictures[view.region.source]) for view in views]
+    return Prompt(kept, shown, text[len(kept) :])
+
+
+def write_text(
+    request: Request,
+    engine: Template,
+    family: Family,
+    native: bool,
+    thinking: bool | None,
+    reply: Message | None = None,
+) -> tuple[str, list[View]]:
+    """The prompt and its views. A whole `reply` follows as the template writes a past turn."""
+    messages, start = [*request.messages], ""
+    if reply:
+        messages.append(reply)
+    elif messages[-1].role == "assistant":
+        start = messages.pop().text
+    chat = to_chat(replace(request, messages=messages), family, native=native)
     inert = Chat(as_text(chat.messages, engine), as_text(chat.tools, engine), chat.views)
     try:
         text = engine.render(inert, False if start else thinking)
@@ -34,13 +61,10 @@ def write_prompt(
         raise ModelFailure(f"The model's chat template refuses these messages: {error}") from None
     if text.endswith(":"):  # "Assistant:", which a space follows in training
         text, start = f"{text} ", start.lstrip(" ")
-    text += as_text(start, engine)
-    kept = text.rstrip(" ")
-    shown = [Shown(view, request.pictures[view.region.source]) for view in chat.views]
-    return Prompt(kept, shown, text[len(kept) :])
+    return text + as_text(start, engine), chat.views
 
 
-def as_text(value: Any, engine: Engine) -> Any:
+def as_text(value: Any, engine: Template) -> Any:
     """`value` with control tokens broken up, so that "<image>" in a question is only text."""
     if isinstance(value, dict):
         return {as_text(key, engine): as_text(item, engine) for key, item in value.items()}
@@ -52,7 +76,7 @@ def as_text(value: Any, engine: Engine) -> Any:
     return value
 
 
-def takes_tools(engine: Engine) -> bool:
+def takes_tools(engine: Template) -> bool:
     """Whether the chat template shows the tools that it is given. Many drop them silently."""
     probe = ToolSpec(name="probe_tool", description="", parameters={"type": "object"})
     request = Request([Message(role="user", parts=("Hello",))], tools=[probe])

@@ -1,0 +1,141 @@
+import threading
+from dataclasses import replace
+
+import pytest
+import torch
+from training_tools import conversation, nudged, rows_of, tiny
+
+from vps import background
+from vps.errors import InputError
+from vps.models import family_of
+from vps.models.local.checkpoints import find_checkpoint
+from vps.models.local.general.encoding import encode
+from vps.models.local.general.engine import GeneralEngine
+from vps.models.local.prompt import takes_tools, write_prompt
+from vps.settings import ModelSettings, Settings
+from vps.training.checkpoints import save_checkpoint
+from vps.training.policy import Policy, PolicyConfig
+
+KINDS = ["qwen3_5_think", "qwen3_vl", "smolvlm", "gemma"]
+
+
+def policy_of(model, **options):
+    return Policy(PolicyConfig(model=str(model), precision="float32", **{"rank": 4} | options))
+
+
+def saved(policy, folder):
+    save_checkpoint(policy, folder, stage="test", config={}, settings=Settings())
+    return folder
+
+
+def gradient(policy, loss):
+    trained = [p for p in policy.parameters() if p.requires_grad]
+    return torch.cat([slope.flatten() for slope in torch.autograd.grad(loss, trained)])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_packed_rows_score_as_the_engine_does_with_the_saved_adapter(kind, tmp_path):
+    """The engine builds its own ids from pixels, and runs each call alone through PEFT."""
+    policy = nudged(policy_of(tiny(kind), tower=kind == "qwen3_vl", aligner=kind == "qwen3_vl"))
+    checkpoint = find_checkpoint(str(saved(policy, tmp_path / "c")), threading.Event())
+    engine = GeneralEngine(checkpoint, "cpu", "float32")
+    calls = [*conversation("red"), conversation("blue", left=64)[-1]]
+    rows = rows_of(policy, calls)
+    logs, entropies = [], []
+    for (request, _), row in zip(calls, rows, strict=True):
+        family, native = family_of(engine.model_type), takes_tools(engine)
+        prompt = write_prompt(request, engine, family, native=native, thinking=None)
+        pixels = [background.wait(shown.picture.pixels(shown.view)) for shown in prompt.shown]
+        inputs = encode(engine.processor, prompt.text, pixels)
+        assert tuple(inputs["input_ids"][0].tolist()) == row.ids[: row.targets[0]]
+        reply = torch.tensor([row.ids[row.targets[0] :]])
+        for name in inputs.keys() & {"attention_mask", "mm_token_type_ids", "token_type_ids"}:
+            more = torch.full_like(reply, name == "attention_mask")
+            inputs[name] = torch.cat([inputs[name], more], 1)
+        inputs["input_ids"] = torch.tensor([row.ids])
+        with torch.no_grad():
+            logits = engine.model(**inputs).logits[0, row.targets[0] - 1 : -1]
+        chances = torch.distributions.Categorical(logits=logits / 0.7)
+        logs.append(chances.log_prob(reply[0]))
+        entropies.append(chances.entropy())
+
+    scores = policy(rows, temperature=0.7)
+    assert torch.allclose(scores.log_probs, torch.cat(logs), atol=2e-4)
+    assert torch.allclose(scores.entropy, torch.cat(entropies), atol=2e-4)
+    assert scores.tokens < 0.85 * sum(len(row.ids) for row in rows)
+
+
+@pytest.mark.parametrize("kind", ["qwen3_5_think", "smolvlm"])
+def test_the_gradient_is_that_of_the_targets_alone(kind):
+    policy = nudged(policy_of(tiny(kind)))
+    rows = rows_of(policy, [*conversation("red")[1:], conversation("blue")[-1]])
+    scores = policy(rows, temperature=0.7)
+    found = gradient(policy, scores.log_probs.sum() + 0.3 * scores.entropy.sum())
+
+    outputs, loss = [], 0
+    policy.model.get_decoder().norm.register_forward_hook(lambda *seen: outputs.append(seen[2]))
+    for row in rows:
+        policy([row])
+        before = [target - 1 for target in row.targets]
+        logits = policy.model.lm_head(outputs[-1][0, before])
+        chances = torch.distributions.Categorical(logits=logits / 0.7)
+        wanted = torch.tensor(row.ids)[list(row.targets)]
+        loss += chances.log_prob(wanted).sum() + 0.3 * chances.entropy().sum()
+    expected = gradient(policy, loss)
+    assert (found - expected).norm() < 1e-4 * expected.norm()
+
+    total = policy(rows[:1]).log_probs.sum()
+    (slopes,) = torch.autograd.grad(total, outputs[-1])
+    assert (slopes[0].any(-1).nonzero()[:, 0] + 1).tolist() == list(rows[0].targets)
+
+
+def test_targets_are_the_replies_as_the_template_writes_them():
+    policy = policy_of(tiny("qwen3_5_think"))
+    decode = policy.encoder.tokenizer.decode
+
+    def written(thinking):
+        rows = rows_of(policy, conversation("red"), ModelSettings(thinking=thinking))
+        return [decode([row.ids[target] for target in row.targets]) for row in rows]
+
+    first, _, last = written(None)
+    assert first.startswith("Look.\n</think>\n\n<tool_call>\n<function=zoom_in>")
+    assert last == "\n</think>\n\nAnswer: red<|im_end|>"
+    assert written(False)[0] == first.partition("</think>\n\n")[2]
+    assert any("linear_attn.in_proj_qkv" in name for name in policy.weights())
+
+
+def test_a_sampled_image_token_shows_no_picture():
+    policy = policy_of(tiny("qwen3_vl"))
+    (row,) = rows_of(policy, conversation("red")[:1])
+    longer = row.then([policy.encoder.image_token, 5, 6])
+    assert torch.allclose(policy([longer]).log_probs[:-3], policy([row]).log_probs, atol=1e-5)
+
+
+def test_one_roles_loss_leaves_the_other_adapter_and_the_reference_alone(tmp_path):
+    start = saved(nudged(policy_of(tiny("smolvlm"))), tmp_path / "start")
+    policy = policy_of(start, per_role=True, checkpointing=True)
+    (main,) = rows_of(policy, conversation("red")[:1])
+    reader = replace(main, role="reader")
+    before = policy([main]).log_probs.detach()
+    loss = -policy([reader]).log_probs.mean()
+    policy([main], reference=True)  # between the pass and its recomputation
+    loss.backward()
+    torch.optim.SGD([p for p in policy.parameters() if p.requires_grad], 0.1).step()
+
+    assert policy([reader]).log_probs.mean() > before.mean() + 0.01
+    assert torch.allclose(policy([main]).log_probs, before, atol=1e-5)
+    assert torch.allclose(policy([reader], reference=True).log_probs, before, atol=1e-5)
+
+    again = policy_of(saved(policy, tmp_path / "next"))
+    assert torch.allclose(again([main, reader]).log_probs, policy([main, reader]).log_probs)
+    assert [parent.stage for parent in again.parent.parents] == ["test"]
+    with pytest.raises(InputError, match="has rank 4"):
+        policy_of(start, rank=8)
+
+
+def test_a_frozen_towers_features_need_no_picture_the_second_time():
+    policy = policy_of(tiny("qwen3_vl"))
+    rows = rows_of(policy, conversation("red"))
+    first = policy(rows).log_probs
+    blind = [replace(row, pictures={}) for row in rows]
+    assert torch.equal(policy_of(tiny("qwen3_vl"))(blind).log_probs, first)
