@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from vps.cli import ask, compare, data, demo, doctor, evaluate, find, mcp, serve, view
+from vps.cli import ask, compare, data, demo, doctor, evaluate, find, mcp, serve, train, view
 from vps.cli.console import plain, remarks
 from vps.errors import InputError, VpsError
 
@@ -16,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (ask, find, demo, evaluate, compare, data, doctor, serve, mcp, view):
+for command in (ask, find, demo, evaluate, compare, data, train, doctor, serve, mcp, view):
     app.add_typer(command.app)
 
 

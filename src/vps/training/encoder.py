@@ -76,15 +76,15 @@ class Encoder:
     def _token(self, id: int) -> str:
         return str(self.tokenizer.convert_ids_to_tokens(id))
 
-    def _native(self, settings: ModelSettings) -> bool:
+    def calls_natively(self, settings: ModelSettings) -> bool:
         return settings.tool_calls == "native" if settings.tool_calls else self._takes_tools
 
     def _text(self, request: Request, settings: ModelSettings, reply: Message | None = None) -> str:
-        native, thinking = self._native(settings), settings.thinking
+        native, thinking = self.calls_natively(settings), settings.thinking
         return write_text(request, self, self._family, native, thinking, reply)[0].rstrip(" ")
 
     def _prompt(self, request: Request, settings: ModelSettings, role: Role) -> tuple[str, Row]:
-        native = self._native(settings)
+        native = self.calls_natively(settings)
         text, views = write_text(request, self, self._family, native, settings.thinking)
         text = text.rstrip(" ")
         first, *rest = text.split(self.processor.image_token)

@@ -52,6 +52,8 @@ class Scores(NamedTuple):
 
 
 class Policy(nn.Module):
+    _keys_to_ignore_on_save = None  # Trainer asks any model for this when it resumes
+
     def __init__(
         self,
         config: PolicyConfig,
@@ -88,7 +90,7 @@ class Policy(nn.Module):
             {type(m).__name__ for m in blocks if isinstance(m, GradientCheckpointingLayer)}
         )
         if not on_cpu if config.checkpointing is None else config.checkpointing:
-            self.model.gradient_checkpointing_enable(
+            self.model.activation_checkpointing_enable(
                 {
                     "use_reentrant": False,
                     "context_fn": lambda: (nullcontext(), self._using(self._switch.slots)),

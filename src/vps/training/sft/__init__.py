@@ -1,0 +1,1 @@
+"""Supervised training on the examples that `vps data` writes."""
