@@ -9,8 +9,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from vps.errors import VpsError
-from vps.evaluation.config import Plan
+from vps.errors import InputError, VpsError
+from vps.evaluation.config import Config, Plan
 from vps.evaluation.evaluating import OnProgress, run
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line, content_of
@@ -43,6 +43,15 @@ def roll_out(
     if ids:
         chosen = replace(tasks, count=len(ids), unanswered=0, read=read)
         run(source, chosen, folder, agent, plan, on_progress)
+
+
+def held_run(path: Path) -> tuple[Path, Config]:
+    """The scored run that `path` is, or that the step at `path` made."""
+    folder = path / EPISODES if (path / EPISODES).is_dir() else path
+    config = RunFolder(folder).read_config()
+    if not config.scorer or config.plan.circular:
+        raise InputError(f"{folder} is unscored or circular; name a plain run of vps eval.")
+    return folder, config
 
 
 class _Named(BaseModel):

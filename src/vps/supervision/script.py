@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from vps.geometry import Box
+from vps.geometry import Box, enclosing
 from vps.images import Picture, Region, View
 from vps.models import FunctionModel, Message, Model, Request, ToolCall
 from vps.search import Agent
@@ -18,6 +18,8 @@ from vps.supervision.grounding import Grounds, crops_and_overview
 from vps.supervision.reading import reader_coordinates, record_text
 from vps.supervision.student import Replier
 from vps.tasks import Task
+
+WIDEST = 1.25  # tiles: a crop of merged boxes that is wider shows less than their readers saw
 
 
 @dataclass(frozen=True)
@@ -78,16 +80,27 @@ def _act(search: Search, script: Script) -> Message:
 
 
 def _objects(search: Search) -> list[list[Region]]:
-    """The last report's boxes, by object, in the report's order."""
+    """The boxes of each zoom that the last report calls for, in the report's order."""
     reach = 0 if search.settings.overlap else 1  # lets halves meet across a bare seam
-    regions, sightings = [], []
+    finds, sightings = [], []
     for tile in search.episode.steps[-1].tiles:
         if tile.record and tile.record.useful:
             x1, y1, x2, y2 = whole = tile.view.region.box
-            regions.append(tile.view.region.at(tile.record.bbox or whole))
-            seen = Box(x1 - reach, y1 - reach, x2 + reach, y2 + reach)
-            sightings.append(Sighting(regions[-1].box, seen))
-    return [[regions[index] for index in group] for group in sorted(same_objects(sightings))]
+            region = tile.view.region.at(tile.record.bbox or whole)
+            finds.append((region, tile.record.priority))
+            sightings.append(
+                Sighting(region.box, Box(x1 - reach, y1 - reach, x2 + reach, y2 + reach))
+            )
+    zooms = []
+    for group in sorted(same_objects(sightings)):
+        parts, tile_size = [finds[index] for index in group], sightings[group[0]].tile.size
+        merged = enclosing(region.box for region, _ in parts).size
+        if all(side <= WIDEST * most for side, most in zip(merged, tile_size, strict=True)):
+            zooms.append([region for region, _ in parts])
+        else:
+            top = max(priority for _, priority in parts)
+            zooms += [[region] for region, priority in parts if priority == top]
+    return zooms
 
 
 def _conclusion(search: Search, script: Script, views: Sequence[View]) -> str:

@@ -8,11 +8,12 @@ from random import Random
 from pydantic import Field
 
 from vps.errors import InputError
-from vps.geometry import Box, Frame
+from vps.geometry import Box, Frame, enclosing
 from vps.images import View
 from vps.models import Model, Reply, Request
 from vps.search import Agent
 from vps.search.episode import Episode, Record
+from vps.search.guided.question import understand
 from vps.settings import Section
 from vps.supervision.derive import NOTHING, answer_of, derive_record, query_of, targets_of
 from vps.supervision.grounding import Grounds, grounds_of
@@ -27,16 +28,16 @@ class Recipe(Section):
     repeats: int | None = Field(None, ge=1)  # None: 4 for a model that samples, else 1
     grid: int = Field(4, ge=3, le=8)  # where no model chooses it
     noise: float = Field(0, ge=0, le=1)  # of the exact reader: false reports in a grid
-    decimals: int = Field(2, ge=1, le=3)  # of a scripted reader's boxes, in its tile
+    decimals: int = Field(2, ge=0, le=3)  # of a scripted reader's boxes, in its tile
     seed: int = 0
 
-    def count(self, teacher: Agent | None) -> int:
-        """Episodes for each task."""
-        samples = teacher is not None and teacher.strategy == "grid"
-        if teacher and self.noise:
+    def count(self, strategy: str | None) -> int:
+        """Episodes for each task, given the teacher's strategy."""
+        samples = strategy == "grid"
+        if strategy and self.noise:
             raise InputError("--noise is for the exact reader; a teacher makes its own mistakes.")
         if (self.repeats or 1) > 1 and not (samples or self.noise):
-            who = "The guided procedure" if teacher else "Without --noise, the exact teacher"
+            who = "The guided procedure" if strategy else "Without --noise, the exact teacher"
             raise InputError(f"{who} does the same every time; leave out --repeats.")
         return self.repeats or (4 if samples else 1)
 
@@ -118,9 +119,9 @@ def guided_script(task: Task, episode: Episode, recipe: Recipe) -> Script | str:
     cited = [evidence.box for evidence in outcome.evidence]
     if not cited and (gold is None or task.boxes):
         return "the teacher saw no evidence"
-    query = " and ".join(dict.fromkeys(s.query for s in episode.steps if s.query)) or None
+    query = " and ".join(understand(task.question, task.options).things) or None
     records = [tile.record for step in episode.steps for tile in step.tiles if tile.record]
-    places = list(cited)
+    places = [_with_surroundings(box, episode) for box in cited]
     for record in sorted(records, key=lambda record: -record.confidence):
         box, room = record.bbox, len(places) < len(cited) + RIVALS
         if box and room and record.priority == 3 and not any(map(box.intersection, places)):
@@ -134,6 +135,13 @@ def guided_script(task: Task, episode: Episode, recipe: Recipe) -> Script | str:
     answer = str(outcome.choice or outcome.answer)
     grounds, shown = (gold, task.boxes) if gold else (Grounds([], cited), cited)
     return Script(recipe.grid, query, read, grounds, shown, answer, str(outcome.answer))
+
+
+def _with_surroundings(cited: Box, episode: Episode) -> Box:
+    """The last crop may cut the thing, so take the widest sharp one that led to it."""
+    sharp = (view.region.box for step in episode.steps for view in step.views if view.shrink <= 1)
+    around = [crop for crop in sharp if cited.share_in(crop) > 0.5]
+    return enclosing([cited, max(around, key=lambda crop: crop.area, default=cited)])
 
 
 def _holding(task: Task, query: str | None, boxes: list[Box]) -> Task:

@@ -20,7 +20,7 @@ from vps.search.grid import grid_tool
 from vps.search.pages import list_pages
 from vps.search.zoom import zoom_tool
 from vps.settings import Settings
-from vps.supervision.episodes import EPISODES, Stored, roll_out
+from vps.supervision.episodes import EPISODES, Stored, held_run, roll_out
 from vps.supervision.examples import Example, keep_source, write_examples
 from vps.supervision.grounding import crops_and_overview, flaw, grounds_of, kinds, reported_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
@@ -38,36 +38,40 @@ def make_trajectories(
     source: str | Path,
     out: Path,
     settings: Settings,
-    teacher: Agent | None = None,
+    teacher: Agent | Path | None = None,
     recipe: Recipe | None = None,
     *,
-    episodes: Path | None = None,
     limit: int | None = None,
     validation: float = VALIDATION_SHARE,
     on_progress: OnProgress | None = None,
 ) -> Manifest:
-    """`settings` are the student's. Without a `teacher`, gold boxes and answers do its work."""
+    """`settings` are the student's. `teacher` is an agent to run, or the folder of a guided run;
+    without one, gold boxes and answers do its work."""
     student, recipe = _student(settings), recipe or Recipe()
-    if teacher:
+    folder, described, shuffle_seed = out / EPISODES, None, 0
+    if isinstance(teacher, Agent):
         teacher = wait(teaching(teacher, student))
-    elif episodes:
-        raise InputError("--episodes keeps a teacher's episodes; name it with --teacher.")
-    count = recipe.count(teacher)
-    tasks = with_splits(load_tasks(source), validation, limit)
+        described = teacher.describe()
+    elif teacher:
+        folder, held = held_run(teacher)
+        described, shuffle_seed = held.agent, held.plan.shuffle_seed
+        if described["strategy"] != "guided":
+            raise InputError(f"{folder} is no guided run, so it cannot be restaged; use --teacher.")
+    count = recipe.count(described["strategy"] if described else None)
+    tasks = with_splits(load_tasks(source, seed=shuffle_seed), validation, limit)
     setup = Setup(
         step="trajectories",
         options=recipe.model_dump() | {"repeats": count, "validation": validation},
-        models={"teacher": teacher.describe() if teacher else "exact"},
+        models={"teacher": described or "exact"},
         student=Student.of(student),
     )
-    stored = None
-    if teacher:
+    if isinstance(teacher, Agent):
         with locked(out):
-            claim(out, setup)
-        folder, plan = episodes or out / EPISODES, Plan(replicates=count, seed=recipe.seed)
+            claim(out, setup)  # before any model is paid
         answered = {task.id for task in tasks if task.answer is not None}
+        plan = Plan(replicates=count, seed=recipe.seed)
         roll_out(source, tasks, answered, folder, teacher, plan, on_progress)
-        stored = Stored(folder)
+    stored = Stored(folder) if teacher else None
     export = _Export(student, recipe, count, stored, out)
     step = run_step(
         out,
@@ -83,10 +87,15 @@ def make_trajectories(
 
 
 def _student(settings: Settings) -> Agent:
-    if settings.strategy not in (None, "grid") or settings.thorough or settings.fields:
+    if (
+        settings.strategy not in (None, "grid")
+        or settings.thorough
+        or settings.fields
+        or settings.forced_grid
+    ):
         raise InputError(
-            "Trajectories teach the grid strategy; leave strategy, thorough and schema out of the "
-            "student's settings."
+            "Trajectories teach the plain grid strategy; leave strategy, thorough, forced_grid "
+            "and schema out of the student's settings."
         )
     return student_agent(settings.model_copy(update={"reading": "json"}))
 
@@ -109,7 +118,9 @@ class _Export:
         lines: Sequence[Line | None] = (
             self.stored.of(task, count) if self.stored else [None] * count
         )
-        picture = await open_picture(task.image, pages=settings.pages, dpi=settings.dpi)
+        picture = await open_picture(
+            task.image, pages=settings.pages, dpi=settings.dpi, decode=False
+        )
         with picture:
             for repeat, line in enumerate(lines, 1):
                 name, episode = (

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from vps.cli import running
 from vps.cli.data.reporting import conclude
 from vps.cli.flags import BUDGET, MODELS, Flags, OutFlag, with_flags
+from vps.errors import InputError
 
 app = typer.Typer()
 _TEACHER = "Teacher"
@@ -28,9 +29,9 @@ def trajectories(
         bool,
         Option("--guided", help="Have it follow the guided procedure.", rich_help_panel=_TEACHER),
     ] = False,
-    episodes: Annotated[
+    stored: Annotated[
         Path | None,
-        Option(help="Its run folder, if not OUT/episodes; resumed.", rich_help_panel=_TEACHER),
+        Option("--from", help="Restage this guided run; run no model.", rich_help_panel=_TEACHER),
     ] = None,
     repeats: Annotated[
         int | None,
@@ -41,7 +42,7 @@ def trajectories(
         float, Option(min=0, max=1, help="The exact reader's false reports a grid; shifts boxes.")
     ] = 0,
     decimals: Annotated[
-        int, Option(min=1, max=3, help="Round readers' boxes as vps data tiles does.")
+        int, Option(min=0, max=3, help="Round readers' boxes as vps data tiles does.")
     ] = 2,
     seed: Annotated[int, Option(help="For the teacher's sampling, and for the noise.")] = 0,
     validation: Annotated[float, Option(min=0, max=1, help="The share to hold out.")] = 0.1,
@@ -55,6 +56,8 @@ def trajectories(
 
     limit = flags.pop("limit", None)
     student, agent = load_settings(**flags), None
+    if stored and (teacher or guided):
+        raise InputError("--from runs no model; leave out --teacher and --guided.")
     if teacher or guided:
         own = labeller(teacher, student.concurrency).settings if teacher else Settings()
         agent = Agent(own.model_copy(update={"strategy": "guided" if guided else None}))
@@ -63,9 +66,8 @@ def trajectories(
             tasks,
             out.expanduser(),
             student,
-            agent,
+            stored.expanduser() if stored else agent,
             Recipe(repeats=repeats, grid=grid, noise=noise, decimals=decimals, seed=seed),
-            episodes=episodes,
             limit=limit,
             validation=validation,
             on_progress=on_progress,
