@@ -2,15 +2,15 @@
 
 import hashlib
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from vps.errors import InputError
 from vps.supervision.copies import Gallery
+from vps.supervision.examples import Split
 from vps.tasks import Task
 
-Split = Literal["train", "validation"]
 VALIDATION_SHARE = 0.1
 
 _SIDES: dict[str, Split] = {
@@ -34,32 +34,46 @@ def split_tasks(tasks: Iterable[Task], validation: float = VALIDATION_SHARE) -> 
     Other tasks follow those they are tied to, or else a hash of their pictures. So order and file
     names do not matter, and about `validation` of the tied sets are held out.
     """
+    with Gallery() as gallery:
+        sides, unreadable = split_readable(tasks, validation, gallery)
+    for error in unreadable.values():
+        raise error
+    return sides
+
+
+def split_readable(
+    tasks: Iterable[Task], validation: float, gallery: Gallery
+) -> tuple[dict[str, Split], dict[str, InputError]]:
+    """The sides, and apart from them the ids whose image cannot be read."""
     if not 0 <= validation <= 1:
         raise InputError(f"The validation share is {validation}; give a number from 0 to 1.")
     ties, members = _Ties(), []
-    with Gallery() as gallery:
-        for task in tasks:
-            member = _Member(task.id, gallery.add(task.image, f"task {task.id!r}"), given(task))
-            members.append(member)
-            ties.place(member)
-            shared = {"id": task.id, "group": task.group, "question": task.rotation_of}
-            for what, name in shared.items():
-                if name is not None:
-                    ties.join(member.picture, f"{what} {name}", f"share their {what}")
-        pictures = sorted({member.picture for member in members})
-        for group in gallery.alike(pictures, pictures):
-            for picture in group.ours:
-                partners = group.theirs[:1]
-                if ties.clash(picture, partners[0]):
-                    partners = [key for key in group.theirs if _are_copies(gallery, picture, key)]
-                for partner in partners:
-                    ties.join(picture, partner, "show copies of one picture")
+    for task in tasks:
+        member = _Member(task.id, gallery.add(task.image, f"task {task.id!r}"), given(task))
+        members.append(member)
+        ties.place(member)
+        shared = {"id": task.id, "group": task.group, "question": task.rotation_of}
+        for what, name in shared.items():
+            if name is not None:
+                ties.join(member.picture, f"{what} {name}", f"share their {what}")
+    errors = gallery.unreadable(member.picture for member in members)
+    pictures = sorted({member.picture for member in members} - errors.keys())
+    for group in gallery.alike(pictures, pictures):
+        for picture in group.ours:
+            partners = group.theirs[:1]
+            if ties.clash(picture, partners[0]):
+                partners = [key for key in group.theirs if _are_copies(gallery, picture, key)]
+            for partner in partners:
+                ties.join(picture, partner, "show copies of one picture")
     sides: dict[str, Split] = {}  # by tied set, whose first picture decides
     for picture in pictures:
         placed = ties.placed(picture)
         drawn: Split = "validation" if _draw(picture) < validation else "train"
         sides.setdefault(ties.root(picture), (placed and placed.given) or drawn)
-    return {member.id: sides[ties.root(member.picture)] for member in members}
+    unreadable = {m.id: errors[m.picture] for m in members if m.picture in errors}
+    return {
+        m.id: sides[ties.root(m.picture)] for m in members if m.id not in unreadable
+    }, unreadable
 
 
 def given(task: Task) -> Split | None:

@@ -45,6 +45,8 @@ def download(source: str) -> Path:
             raise InputError(f"HR-Bench has two sizes; name {source}:4k or {source}:8k.")
         file = f"hr_bench_{file.lower()}.parquet" if file.lower() in ("4k", "8k") else file
         files = [file]
+    if repository.lower() == "inclusionai/zwz-rl-vqa":  # its other images have the box drawn in
+        files = [file or "train.parquet", "original_images/*"]
     log.info("Fetching %s from the Hugging Face hub.", source)
     try:
         folder = snapshot_download(

@@ -71,7 +71,7 @@ def _own(path: Path) -> Rows:
         yield row, make_task(row, used.union(columns, [asked]), **fields)
 
 
-def _question_fields(row: Row, text: str | None, answer: str | None) -> dict[str, Any]:
+def question_fields(row: Row, text: str | None, answer: str | None) -> dict[str, Any]:
     """For benchmarks that write the options into the question, and answer them by letter."""
     question, options = split_options((text or "").replace("<image>", "").strip())
     if options and answer is not None:
@@ -121,7 +121,7 @@ def _vstar_table(path: Path) -> Rows:
         if isinstance(image, Path) and (labels := find_file(image.parent, f"{image.stem}.json")):
             for gold in read_rows(labels):
                 fields |= {"boxes": _benchmark_boxes(gold, sized=True), "group": image.stem}
-        fields |= _question_fields(row, row.text("text"), row.text("label"))
+        fields |= question_fields(row, row.text("text"), row.text("label"))
         fields |= {"id": row.text("question_id"), "category": row.text("category")}
         yield row, make_task(row, used, **fields)
 
@@ -188,7 +188,7 @@ def _zoom_bench(path: Path) -> Rows:
     # The crop gives the place away, so it is not even read.
     for number, row in enumerate(read_rows(path, required, skip=["crop_image"]), 1):
         fields = image_fields(row, row.values["image"], path.parent)
-        fields |= _question_fields(row, row.text("query", "prompt"), row.text("response", "answer"))
+        fields |= question_fields(row, row.text("query", "prompt"), row.text("response", "answer"))
         fields |= {
             "id": row.text("id") or f"{path.stem}/{number}",
             "boxes": _benchmark_boxes(row),
@@ -217,7 +217,7 @@ def _tir_bench(path: Path) -> Rows:
                     fields = {"image": archive.read(name), "group": name}
                 except (KeyError, zipfile.BadZipFile):
                     raise row.error(f"data.zip is damaged or lacks the image {name!r}") from None
-            fields |= _question_fields(row, row.text("prompt"), row.text("answer"))
+            fields |= question_fields(row, row.text("prompt"), row.text("answer"))
             yield row, make_task(row, used, id=row.text("id"), category="visual_search", **fields)
 
 

@@ -30,7 +30,7 @@ _TABLES = {
     "hr_bench_*.parquet": False,
     "*.*": False,
 }
-_TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+TABLE_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 
 
 @dataclass(frozen=True)
@@ -52,17 +52,22 @@ class TaskSet:
 
 def load_tasks(source: str | Path, *, seed: int = 0) -> TaskSet:
     """The tasks of a table, a benchmark's folder or a hub name. A bad row raises InputError."""
-    path = Path(source).expanduser()
-    if not path.exists() and hub.is_hub_name(str(source)):
-        path = hub.download(str(source))
-    if not path.exists():
-        raise InputError(f"There is no file or folder {source}.")
-    path = path.absolute()  # not resolved: the hub's cache is links into a folder of blobs
+    path = locate(source)
     if path.is_dir() and _is_vstar_without_table(path):
         return _checked(source, "vstar", seed, lambda: vstar_folder(path, seed))
     files = _tables_in(path) if path.is_dir() else [path]
     layout = layout_of(files[0])
     return _checked(source, layout.name, None, lambda: chain.from_iterable(map(layout.read, files)))
+
+
+def locate(source: str | Path) -> Path:
+    """The file or folder itself, or what a hub name stands for once it is fetched."""
+    path = Path(source).expanduser()
+    if not path.exists() and hub.is_hub_name(str(source)):
+        path = hub.download(str(source))
+    if not path.exists():
+        raise InputError(f"There is no file or folder {source}.")
+    return path.absolute()  # not resolved: the hub's cache is links into a folder of blobs
 
 
 def folder_tasks(folder: str | Path, question: str) -> TaskSet:
@@ -102,7 +107,7 @@ def _tables_in(folder: Path) -> list[Path]:
         files = sorted(
             path
             for path in folder.glob(pattern)
-            if path.suffix.lower() in _TABLE_SUFFIXES and not path.name.startswith(".")
+            if path.suffix.lower() in TABLE_SUFFIXES and not path.name.startswith(".")
         )
         if len(files) > 1 and not are_parts:
             names = ", ".join(file.name for file in files[:5])

@@ -5,7 +5,7 @@ import logging
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
@@ -17,6 +17,7 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from vps.errors import InputError
+from vps.evaluation import Progress
 from vps.evaluation.storage import writing
 from vps.images.formats import reading
 from vps.supervision.copies.fingerprints import DRAFT_ERROR, Fingerprint, fingerprint, thumbnail
@@ -36,7 +37,8 @@ class Alike(NamedTuple):
 
 
 class Gallery:
-    def __init__(self) -> None:
+    def __init__(self, on_progress: Callable[[Progress], None] = lambda _: None) -> None:
+        self._on_progress = on_progress
         self._keys: dict[Path, str] = {}
         self._files: dict[str, tuple[Path, str]] = {}  # with what to call each in an error
         self._prints: dict[str, Fingerprint] = {}
@@ -50,6 +52,9 @@ class Gallery:
     def __exit__(self, *_: object) -> None:
         self._cache.close()
         self._embedded.cleanup()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._files
 
     def add(self, image: Path | bytes, owner: str) -> str:
         """The picture's key. `owner` names it if it has no path."""
@@ -116,7 +121,9 @@ class Gallery:
             log.info("Fingerprinting %d images.", len(wanted))
         errors, threads = {}, ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
         try:
-            for key, result in zip(wanted, threads.map(attempt, wanted), strict=True):
+            results = zip(wanted, threads.map(attempt, wanted), strict=True)
+            for done, (key, result) in enumerate(results, 1):
+                self._on_progress(Progress(Path(), len(wanted), done))
                 if isinstance(result, InputError):
                     errors[key] = result
                     continue

@@ -1,6 +1,5 @@
 """Scenes from a user's photos: a collage of them, with their labelled objects as subjects."""
 
-import json
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,6 +12,7 @@ from PIL import Image, ImageDraw, ImageOps
 
 from vps.errors import InputError
 from vps.geometry import Box, Size
+from vps.tasks.coco import read_coco
 from vps.tasks.loading import images_in
 from vps.tasks.scenes.landscape import Backdrop
 from vps.tasks.scenes.scene import Theme
@@ -99,35 +99,18 @@ def _open(path: Path, at_least: Size | None = None) -> Image.Image:
 
 
 def _coco(file: Path, photos: list[Path]) -> Iterator[_Object]:
-    by_ending: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-    for photo in photos:
-        for start in range(len(photo.parts)):
-            by_ending[photo.parts[start:]].append(photo)
-    try:
-        coco = json.loads(file.read_bytes())
-        names = {kind["id"]: kind["name"] for kind in coco["categories"]}
-        labels = defaultdict(list)
-        for label in coco["annotations"]:
-            x, y, width, height = label["bbox"]
-            name = None if label.get("iscrowd") else names[label["category_id"]]
-            labels[label["image_id"]].append((name, Box.around(x, y, x + width, y + height)))
-        for image in coco["images"]:
-            matches = by_ending[Path(image["file_name"].replace("\\", "/")).parts]
-            if len(matches) > 1:
-                raise InputError(f"{file} may mean {matches[0]} or {matches[1]}; narrow --photos.")
-            for name, box in labels[image["id"]] if matches else []:
-                # A cutting must show one whole thing, or a question could mean another.
-                is_cut_off = (
-                    min(box.x1, box.y1, image["width"] - box.x2, image["height"] - box.y2) < 2
-                )
-                holds_another = any(
-                    kind != name and other.share_in(box) > 0.5 and other.area > box.area / 20
-                    for kind, other in labels[image["id"]]
-                )
-                if name and not is_cut_off and not holds_another:
-                    yield _Object(name, matches[0], box)
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"Cannot read {file} as COCO object labels: {error!r}.") from None
+    for _, path, size, labels in read_coco(file, photos):
+        for name, box, crowd in labels:
+            # A cutting must show one whole thing, or a question could mean another.
+            is_cut_off = min(box.x1, box.y1, size.width - box.x2, size.height - box.y2) < 2
+            holds_another = any(
+                (kind != name or several)
+                and other.share_in(box) > 0.5
+                and other.area > box.area / 20
+                for kind, other, several in labels
+            )
+            if path and not crowd and not is_cut_off and not holds_another:
+                yield _Object(name, path, box)
 
 
 def _text_lines(photo: Path) -> Iterator[_Object]:

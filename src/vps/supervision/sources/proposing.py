@@ -1,0 +1,117 @@
+"""Boxes for a task that has none: a search proposes them, and each is checked on its crop."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vps.errors import InputError, ModelFailure, Outage
+from vps.evaluation.judging import Judge, by_rules
+from vps.evaluation.lines import Line, Verdict
+from vps.evaluation.pacing import follower
+from vps.evaluation.runner import Load, Runner
+from vps.evaluation.storage import Journal
+from vps.geometry import Box
+from vps.images import Picture, open_picture
+from vps.search import Agent
+from vps.search.episode import Episode, Tile
+from vps.search.finding.merging import overlap
+from vps.search.finding.scale import crop_around
+from vps.search.pages import list_pages
+from vps.search.readers import read_tile
+from vps.search.state import Search, together
+from vps.tasks import Task
+
+MOST_BOXES = 4
+LARGEST_SHARE = 0.5  # of the image; a larger box locates nothing
+
+
+class Proposal(NamedTuple):
+    boxes: list[Box]
+    failure: str  # why there are none
+    counts: dict[str, int]
+
+
+class Proposer:
+    """Neither the search nor the check is told the answer, so that agreeing with it is evidence."""
+
+    def __init__(self, agent: Agent, out: Path) -> None:
+        if agent.settings.strategy == "find":
+            raise InputError("A teacher must answer questions; choose another strategy than find.")
+        self.agent = agent
+        # A tile reader's prompt on the main model, which has then not seen the whole image.
+        plain = agent.settings.model_copy(update={"strategy": "grid", "tools": []})
+        self._checker = Agent(plain, main=agent.main, reader=agent.main)
+        self._judge = Judge(agent.main, agent.settings, Journal(out / ".verdicts.jsonl", Verdict))
+
+    async def prepare(self) -> None:
+        await self.agent.prepare()
+        await self._checker.prepare()
+        self.runner = Runner(self.agent.main.concurrency)
+
+    def describe(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """The models by part, and the prompts."""
+        settings = self.agent.describe()
+        prompts = settings.pop("prompts") | {"judge": self._judge.describe()["prompt"]}
+        return {"teacher": settings}, prompts
+
+    async def propose(self, task: Task, load: Load) -> Proposal:
+        with await open_picture(task.image, pages="1", dpi=self.agent.settings.dpi) as picture:
+            load.hold(picture)
+            follow = follower(self.agent, self.runner, load)
+            episode = await self.agent.run(
+                task.question, [picture], options=task.options, on_event=follow
+            )
+            if episode.outcome.status == "failed":
+                kind = Outage if episode.outcome.stop == "outage" else ModelFailure
+                raise kind(str(episode.outcome.reason))
+            return await self._checked(task, picture, episode)
+
+    async def _checked(self, task: Task, picture: Picture, episode: Episode) -> Proposal:
+        pages = await list_pages([picture], task.question)
+        search = self._checker.begin(task.question, task.options, [picture], pages)
+        search.budget.lift()
+        largest = LARGEST_SHARE * pages[1].whole.box.area
+        proposed = [e.box for e in episode.outcome.evidence if e.box.area <= largest][:MOST_BOXES]
+        checks = await together(self._check(task, episode, search, box) for box in proposed)
+        boxes: list[Box] = []
+        for box in checks:
+            if isinstance(box, Box) and all(overlap(box, other) < 0.5 for other in boxes):
+                boxes.append(box)
+        failures = [check for check in checks if isinstance(check, str)]
+        counts = Counter({"boxes proposed": len(proposed), "boxes rejected": len(failures)})
+        return Proposal(boxes, next(iter(failures), "the teacher proposed no box"), +counts)
+
+    async def _check(self, task: Task, episode: Episode, search: Search, box: Box) -> Box | str:
+        """The box as the check saw it, or what is wrong with it."""
+        page = search.pages[1].whole
+        view = search.detail("reader", page.at(crop_around(box, page.box)), search.tile_pixels)
+        record = await read_tile(search, Tile(id="crop", view=view), None)
+        if not record.useful:
+            return "the crop does not show what is asked about"
+        # A crop may hold only one of two things compared, and a scoring reader gives no answer.
+        if record.candidate_answer and len(episode.outcome.evidence) == 1:
+            said = {"stop": "answered", "reply": record.candidate_answer}
+            episode = episode.model_copy(
+                update={"outcome": episode.outcome.model_copy(update=said)}
+            )
+        if not await self._is_right(task, episode):
+            return "the answer read from the box is wrong"
+        seen = record.bbox if search.settings.reading == "json" else None
+        if seen and not seen.intersection(box):
+            return "the evidence lies beside the box"
+        return seen or box
+
+    async def _is_right(self, task: Task, episode: Episode) -> bool:
+        """Rules know no synonyms, so free text that they reject goes to the model."""
+        outcome = episode.outcome
+        place = {"id": task.id, "replicate": 1, "position": 0, "ended": 0}
+        line = Line(
+            **place, answer=outcome.answer, status=outcome.status, task=task, episode=episode
+        )
+        if by_rules(line).correct:
+            return True
+        if task.options or not self.agent.main.family.writes_json:
+            return False
+        if (score := await self._judge.judge(line)) is None:
+            raise ModelFailure(str(self._judge.trouble))
+        return score.correct

@@ -1,0 +1,92 @@
+"""COCO-style detection labels, and the photos that they name."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from vps.errors import InputError
+from vps.geometry import Box, Size
+
+
+class Label(NamedTuple):
+    name: str
+    box: Box
+    crowd: bool  # the box holds several
+
+
+class Photo(NamedTuple):
+    name: str  # as the labels call it
+    path: Path | None  # None if it is not among the files
+    size: Size
+    labels: list[Label]
+
+
+def is_coco(file: Path) -> bool:
+    """A table of tasks is an array or has an object on each line; this is one object."""
+    if file.suffix.lower() != ".json" or not file.is_file():
+        return False
+    try:
+        with file.open("rb") as stream:
+            if b"{" not in stream.read(4096).partition(b"[")[0]:
+                return False
+        return "annotations" in (found := json.loads(file.read_bytes())) and "question" not in found
+    except (OSError, ValueError, RecursionError):
+        return False
+
+
+def read_coco(file: Path, files: Iterable[Path]) -> list[Photo]:
+    """A photo is the one of `files` whose path ends in its name."""
+    by_name: dict[str, list[Path]] = defaultdict(list)
+    for path in files:
+        by_name[path.name.lower()].append(path)
+    try:
+        coco = json.loads(file.read_bytes())
+        names = {str(kind["id"]): str(kind["name"]).strip() for kind in coco["categories"]}
+        labels: dict[str, list[Label]] = {str(image["id"]): [] for image in coco["images"]}
+        if len(labels) < len(coco["images"]):
+            raise InputError(f"{file} gives two images one id; number them again.")
+        for number, label in enumerate(coco["annotations"], 1):
+            x, y, width, height = edges = [float(value) for value in label["bbox"]]
+            kind, image = str(label["category_id"]), str(label["image_id"])
+            if not math.isfinite(sum(edges)) or min(width, height) < 0:
+                raise InputError(f"{file}, annotation {number}: bbox is not [x, y, width, height].")
+            if image not in labels:  # a subset that was cut from the images alone
+                continue
+            if kind not in names:
+                raise InputError(f"{file}, annotation {number}: no category has the id {kind}.")
+            crowd = str(label.get("iscrowd")).lower() in ("1", "1.0", "true")
+            labels[image].append(Label(names[kind], Box.around(x, y, x + width, y + height), crowd))
+        return [
+            Photo(
+                name := image["file_name"].replace("\\", "/"),
+                _find(file, name, by_name),
+                Size(int(float(image["width"])), int(float(image["height"]))),
+                labels[str(image["id"])],
+            )
+            for image in coco["images"]
+        ]
+    except KeyError as error:
+        raise InputError(f"Cannot read {file} as COCO object labels: {error} is missing.") from None
+    except (OSError, ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise InputError(f"Cannot read {file} as COCO object labels: {error}.") from None
+
+
+def _find(file: Path, name: str, by_name: dict[str, list[Path]]) -> Path | None:
+    """The files that agree with most of the name's end, since it may be another machine's path."""
+    parts = Path(name.lower()).parts
+    found = by_name.get(parts[-1], []) if parts else []
+    for length in range(2, len(parts) + 1):
+        closer = [p for p in found if Path(str(p).lower()).parts[-length:] == parts[-length:]]
+        if not closer and not Path(name).is_absolute() and ":" not in parts[0]:
+            return None
+        found = closer or found
+    if len(found) > 1:
+        found = [path for path in found if path.name == Path(name).name] or found
+    if len(found) > 1:
+        raise InputError(
+            f"{file} may mean {found[0]} or {found[1]}; name the folder of its photos."
+        )
+    return found[0] if found else None
