@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from vps.errors import InputError, Outage
+from vps.geometry import Box
 from vps.images import Picture
 from vps.models import Message, Model, open_model
 from vps.search.budget import TURNS
@@ -85,6 +86,8 @@ class Agent:
             raise InputError(f"A thorough search needs readers, which {strategy} does not use.")
         if strategy == "find" and self.fields and not self.settings.find.check:
             raise InputError("The check on the crop fills in a schema's fields; leave it on.")
+        if self.settings.forced_grid and strategy != "grid":
+            raise InputError(f"forced_grid does not go with {strategy}; use the strategy grid.")
         if self._tools and strategy not in ("grid", "zoom"):
             raise InputError(f"No model calls your tools under {strategy}; use grid or zoom.")
         self.settings = self.settings.model_copy(update={"strategy": strategy, "reading": reading})
@@ -112,8 +115,12 @@ class Agent:
         on_event: Callable[[Event], None] | None = None,
         spending: Spending | None = None,
         earlier: Iterable[ModelCall] = (),
+        oracle: Sequence[Box] = (),
     ) -> Episode:
-        """Search for an answer. A model's failure or an outage ends the Episode, and is in it."""
+        """Search for an answer. A model's failure or an outage ends the Episode, and is in it.
+
+        `oracle` is for diagnosing training: each zoom shows the nearest of these boxes.
+        """
         _check(question, options)
         outage = None
         try:
@@ -125,7 +132,7 @@ class Agent:
         search = self.begin(
             question, options, pictures, pages, seed, on_event, spending=spending, earlier=earlier
         )
-        episode = search.episode
+        episode, search.oracle = search.episode, oracle
         outcome = outage or await self._search(search, history)
         episode.seconds = search.budget.seconds
         episode.cost = cost_of((model, episode.usage[role]) for role, model in self.models.items())
@@ -160,8 +167,9 @@ class Agent:
         tools: list[Tool] = []
         if self.strategy in ("grid", "guided"):
             tools.append(grid_tool(search))
-        if self.strategy != "direct":
-            tools += [zoom_tool(search), *self._tools]
+        if self.strategy != "direct" and not self.settings.forced_grid:
+            tools.append(zoom_tool(search))
+        tools += self._tools
         controller: Controller
         if self.strategy == "guided":
             controller = GuidedController(search, history)

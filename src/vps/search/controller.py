@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from vps.errors import ContextOverflow, TooManyImages
-from vps.models import Message, Reply
+from vps.models import Message, Reply, ToolCall
 from vps.search.context import LEAST_PIXELS, Window
 from vps.search.grid import sweep
 from vps.search.opening import opening
 from vps.search.state import Search
 from vps.search.tools import Tool
+
+_FORCED_GRID = ToolCall(id="firstgrid", name="grid_search", arguments='{"n": 3}')
 
 
 class Controller(Protocol):
@@ -30,6 +32,8 @@ class ModelController:
         if search.settings.thorough and not search.episode.steps:
             report = (await sweep(search)).text
             search.emit(Message(role="user", parts=(report,)))
+        if search.settings.forced_grid and search.turn == 1 and may_call:
+            return Reply(message=Message(role="assistant", calls=(_FORCED_GRID,)))
         while True:
             sent = self._view()
             try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 from vps.errors import ModelFailure, Outage
-from vps.geometry import Coordinates, Frame, Size
+from vps.geometry import Box, Coordinates, Frame, Size
 from vps.images import Picture, Region, View
 from vps.models import Message, Model, Reply, Request, Usage
 from vps.search.budget import Budget, estimate_tokens
@@ -52,6 +52,7 @@ class Search:
             if call.reply and not call.error:
                 self._earlier[_asked(call)].append(call)
         self.turn = 0
+        self.oracle: Sequence[Box] = ()  # gold boxes, which zoom_in shows in place of those asked
         self.overview_pixels = self._overview_pixels()
         self.readings: dict[tuple[View, str | None], asyncio.Task[Record]] = {}  # by tile and query
         self._prompts, self._on_event, self._owner = prompts, on_event, uuid4().hex
@@ -77,6 +78,8 @@ class Search:
     ) -> Reply:
         """Have a model generate, or score `continuations`, and record the call."""
         fields.setdefault("seed", self.episode.seed)
+        if role == "reader" and self.settings.forced_grid:
+            fields["temperature"] = 0
         request = Request(messages, self.pictures, owner=self._owner, **fields)
         call = ModelCall(
             role=role, messages=list(messages), continuations=list(continuations), seconds=0

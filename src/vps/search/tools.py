@@ -174,11 +174,11 @@ def _as_json(result: Any, function: Callable[..., Any]) -> str:
         raise InputError(f"{returned}; return text, what JSON can hold, or a View.") from None
 
 
-def load_function(reference: str) -> Callable[..., Any]:
+def load_function(reference: str, kind: str = "tool") -> Callable[..., Any]:
     file, _, name = reference.rpartition(":")
     if not Path(file).is_file():
         raise InputError(
-            f"The tool {reference!r} should be 'file.py:function', in a file that exists."
+            f"The {kind} {reference!r} should be 'file.py:function', in a file that exists."
         )
     function: Callable[..., Any] | None = runpy.run_path(file).get(name)
     if not callable(function):

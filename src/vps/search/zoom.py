@@ -1,5 +1,6 @@
 """zoom_in: a crop from the original pixels."""
 
+import math
 from typing import Annotated, Any
 
 from pydantic import AliasChoices, BeforeValidator, Field
@@ -33,6 +34,11 @@ class ZoomIn(Arguments):
 
 async def zoom_in(search: Search, arguments: ZoomIn, step: Step) -> None:
     region = locate(search, step, arguments.page, arguments.boxes)
+    if search.oracle:
+        asked = region.box.centre
+        nearest = min(search.oracle, key=lambda gold: math.dist(gold.centre, asked))
+        whole = search.page_of(region).whole.box
+        region = step.region = region.at(nearest.intersection(whole) or region.box)
     page, box, family = search.page_of(region), region.box, search.models["main"].family
     if search.settings.margins:
         # The guided procedure has seen the surroundings in the crop before.

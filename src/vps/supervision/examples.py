@@ -96,11 +96,13 @@ async def keep_source(picture: Picture, folder: Path) -> Source:
     return _relative(picture.source.model_copy(update={"path": str(path)}), folder)
 
 
-async def open_source(source: Source) -> Picture:
+async def open_source(source: Source, decode: bool = True) -> Picture:
     """The picture of a row that was read from disk. The caller closes it."""
     assert source.path
     pages = ",".join(map(str, source.pages))
-    picture = await open_picture(Path(source.path), pages=pages, dpi=source.dpi or 300)
+    picture = await open_picture(
+        Path(source.path), pages=pages, dpi=source.dpi or 300, decode=decode
+    )
     if picture.source.id != source.id:
         picture.close()
         raise InputError(f"{source.path} has changed since it was labelled; make the data again.")

@@ -43,8 +43,8 @@ class Connection:
         if access.query:
             logging.getLogger("httpx2").addFilter(self._redact_record)  # it logs every URL
 
-    async def exchange(self, path: str, content: bytes | None) -> str:
-        """The JSON that answers a POST of `content`, or a GET without. Raises Fault."""
+    async def exchange(self, path: str, content: bytes | None, plain: bool = False) -> str:
+        """The JSON, or `plain` text, that answers a POST of `content` or a GET. Raises Fault."""
         try:
             # The typed methods would walk through every request to transform it, slowly.
             if content is None:
@@ -61,7 +61,8 @@ class Connection:
                     Kind.UNREACHABLE, self._access.redact(str(cause) or "timed out")
                 ) from None
             raise Fault(Kind.PASSING, "the connection broke") from None
-        if fault := read_fault(response.status_code, response.headers, response.text):
+        fault = read_fault(response.status_code, response.headers, response.text)
+        if fault and not (plain and response.is_success):
             raise replace(fault, words=self._access.redact(fault.words))
         return self._access.redact(response.text, _SHORTEST_REAL_KEY)
 

@@ -33,7 +33,7 @@ from vps.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-_TIMEOUT = 600  # seconds
+TIMEOUT = 600  # seconds
 _SHORT_REPLY = 1024  # tokens
 _ROOM_TO_THINK = 8192
 
@@ -206,7 +206,7 @@ class ServedModel(Model):
         brief = request.schema is not None or 0 < wire.budget_in(fields) <= _SHORT_REPLY
         may_ponder = request.tools or self.settings.thinking
         pace = self._paces[scoring] if scoring or (brief and not may_ponder) else None
-        timeout = self.settings.timeout or _TIMEOUT
+        timeout = self.settings.timeout or TIMEOUT
         terms = Terms(request.owner, self.concurrency, self.settings.retries, timeout, pace)
         text = await server.send(make_ready, terms)
         try:

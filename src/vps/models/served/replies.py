@@ -64,6 +64,7 @@ class _Choice(Lenient):
     message: _Said = _Said()
     finish_reason: str = ""
     logprobs: _Logprobs = _Logprobs()
+    token_ids: list[int] = []  # vLLM's, if asked for
 
 
 class _Counts(Lenient):
@@ -75,14 +76,15 @@ class _Counts(Lenient):
 class Completion(Lenient):
     choices: list[_Choice] = []
     usage: _Counts = _Counts()
+    prompt_token_ids: list[int] = []  # likewise
 
     @property
-    def _choice(self) -> _Choice:
+    def choice(self) -> _Choice:
         return self.choices[0] if self.choices else _Choice()
 
     @property
     def thinking_field(self) -> str | None:
-        said = self._choice.message
+        said = self.choice.message
         return next((n for n in ("reasoning", "reasoning_content") if getattr(said, n)), None)
 
     @property
@@ -93,7 +95,7 @@ class Completion(Lenient):
         return Usage(calls=1, input_tokens=read, output_tokens=written)
 
     def reply_to(self, request: Request) -> Reply:
-        said, truncated = self._choice.message, self._choice.finish_reason == "length"
+        said, truncated = self.choice.message, self._choice.finish_reason == "length"
         text = said.content
         message = read_message(
             (text if isinstance(text, str) else "".join(p.text for p in text)) or said.refusal,
@@ -109,7 +111,7 @@ class Completion(Lenient):
     @property
     def first_tokens(self) -> list[tuple[str, float]]:
         """The likeliest ways to begin, with their log-probabilities."""
-        written = self._choice.logprobs.content
+        written = self.choice.logprobs.content
         listed = written[0].top_logprobs if written else []
         return [(t.token.strip(), t.logprob) for t in listed if math.isfinite(t.logprob)]
 

@@ -14,7 +14,7 @@ class RolloutSettings(Section):
     server: str | None = None  # a vLLM server's base model, as NAME@URL; None samples in process
     shared_grids: bool = False  # nested readers are greedy, and a tile is read once for all
     replay: NonNegativeInt = 0  # tiles to take from each question's own grids
-    oracle: list[str] = []  # ids of the tasks on which zoom_in shows the gold crop
+    oracle: tuple[str, ...] = ()  # ids of the tasks on which zoom_in shows the gold crop
 
 
 class RewardSettings(Section):
@@ -23,4 +23,4 @@ class RewardSettings(Section):
     tool_cost: NonNegativeFloat = 0.0  # for each call
     without_grid: float = Field(1.0, ge=0, le=1)  # a right answer's share if no grid was read
     local: Literal["geometry", "judge"] | None = None  # None: geometry where there are gold boxes
-    functions: dict[str, float] = {}  # "file.py:function" and its weight
+    functions: dict[str, float] = Field(default_factory=dict)  # "file.py:function" and its weight

@@ -16,7 +16,7 @@ from vps.models.local.general.batch import Batch, Row
 from vps.models.local.general.encoding import Inputs, encode
 from vps.models.local.general.features import Tower
 from vps.models.local.general.pretrained import load_pretrained, quiet
-from vps.models.local.general.sampling import chances_of, write_replies
+from vps.models.local.general.sampling import chances_of, end_tokens, write_replies
 from vps.models.local.general.unbatched import log_probability, steer
 
 _ONE_IMAGE = Chat([{"role": "user", "content": [{"type": "image"}]}], [], [])
@@ -31,8 +31,7 @@ class GeneralEngine(Engine):
         self.batch = 16 if device == "cpu" else 64  # the largest grid
         added = self._tokenizer.added_tokens_decoder.values()
         self.special_tokens = [token.content for token in added if token.special]
-        ends = self.model.generation_config.eos_token_id
-        self._ends = {*(ends if isinstance(ends, list) else [ends]), self._tokenizer.eos_token_id}
+        self._ends = end_tokens(self.model, self._tokenizer)
         takes = inspect.signature(self.model.forward).parameters
         usual = {"mm_encoder_outputs", "logits_to_keep", "position_ids"} <= set(takes)
         self.tower = Tower(self.model) if usual and not config.is_encoder_decoder else None

@@ -20,14 +20,16 @@ class Features(NamedTuple):
     kind: type[ModelOutput]
 
 
+def feature_cache() -> LRUCache[Any, Features]:
+    return LRUCache(_KEPT_BYTES, lambda features: sum(layer.nbytes for layer in features.layers))
+
+
 class Tower:
     def __init__(self, model: Any) -> None:
         self._encode = model.base_model.get_image_features
         self._takes = set(inspect.signature(self._encode).parameters)
         self._device = model.device
-        self.kept = LRUCache[str, Features](
-            _KEPT_BYTES, lambda features: sum(layer.nbytes for layer in features.layers)
-        )
+        self.kept: LRUCache[str, Features] = feature_cache()
 
     def encode(self, views: Mapping[str, Inputs]) -> dict[str, Features]:
         """Views of the same size go through the tower together."""

@@ -12,6 +12,11 @@ from vps.models.local.general.batch import Batch, Row
 _HOPELESS = 25  # a token that is this far below the best, in log-probability, is never drawn
 
 
+def end_tokens(model: Any, tokenizer: Any) -> set[int]:
+    ends = model.generation_config.eos_token_id
+    return {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id}
+
+
 def chances_of(logits: torch.Tensor, temperature: float, top_p: float) -> Chances:
     """Only the tokens with any chance leave the device; the vocabulary can be 250,000 long."""
     logits = logits.float()

@@ -1,0 +1,234 @@
+"""Runs the agent on tasks and the reader on tiles, K times each, and scores what comes back."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import defaultdict
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from vps.errors import InputError, ModelFailure, Outage
+from vps.evaluation.records import PASS
+from vps.images import Picture, open_picture
+from vps.models import Model, open_model
+from vps.search import Agent
+from vps.search.state import together
+from vps.settings import Settings
+from vps.supervision.examples import LabelledTile, open_source
+from vps.supervision.reading import reader_coordinates, reader_request
+from vps.tasks import Task
+from vps.training.policy import Policy
+from vps.training.rollouts.actor import Actor, Sampler, seed_of
+from vps.training.rollouts.config import RewardSettings, RolloutSettings
+from vps.training.rollouts.groups import Group, Prompt, Sample, drawn_in
+from vps.training.rollouts.local import LocalSampler
+from vps.training.rollouts.replay import replayed_tiles
+from vps.training.rollouts.rewards import Rewards, tool_calls
+from vps.training.rollouts.served import ServedSampler
+from vps.training.rollouts.sharing import SharedReader
+from vps.training.rows import Role
+
+log = logging.getLogger(__name__)
+
+_AT_ONCE = 32  # prompts; their pictures are all open
+_NO_DEADLINE = 1e9
+
+
+class Collector:
+    """What a prompt gets depends on the weights and the seed, and not on the other prompts."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        settings: Settings,
+        rollouts: RolloutSettings,
+        reward: RewardSettings,
+        folder: Path,
+    ) -> None:
+        """`settings.reader.name` names a frozen reader for the searches; else the policy reads."""
+        self._config, self._folder = rollouts, folder
+        self._settings = settings = _for_training(settings)
+        verdicts = folder / f"verdicts-{os.environ.get('RANK', 0)}.jsonl"
+        self._rewards = Rewards(reward, settings, verdicts)
+        self._sampler: Sampler = (
+            ServedSampler(policy, settings, rollouts, folder / "served")
+            if rollouts.server
+            else LocalSampler(policy)
+        )
+        actor = partial(Actor, policy, self._sampler, most=rollouts.max_tokens)
+        self._main = actor("main", settings.role("model"))
+        self._reader = actor("reader", settings.role("reader"))  # on tiles of its own
+        self._nested = actor("reader", settings.role("reader"))  # within a search
+        self._shares = rollouts.shared_grids or settings.forced_grid
+        nested: Model = open_model(settings, "reader") if settings.reader.name else self._nested
+        self._shared = None
+        # In process, a tree decodes the policy's identical greedy replies once in any case.
+        if self._shares and (settings.reader.name or rollouts.server):
+            nested = self._shared = SharedReader(nested)
+        self._agent = Agent(settings, main=self._main, reader=nested)
+        self._tile_agent = Agent(settings, main=self._main, reader=self._reader)
+        self._open = ExitStack()
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+
+    @property
+    def memory(self) -> list[tuple[Role, list[int]]]:
+        """Recent replies. Guesses from them change no draw, but they do change the rounding."""
+        return list(self._sampler.memory)
+
+    @memory.setter
+    def memory(self, replies: Iterable[tuple[Role, list[int]]]) -> None:
+        self._sampler.memory = list(replies)
+
+    def refresh(self, version: int) -> None:
+        """Sample from the policy as it is now. Every process calls this after each update."""
+        started = time.monotonic()
+        self._open.close()
+        self._sampler.refresh(version)
+        self.seconds["refresh"] += time.monotonic() - started
+
+    def close(self) -> None:
+        self._open.close()
+        self._sampler.close()
+
+    def collect(
+        self,
+        prompts: Sequence[Prompt],
+        k: int,
+        seed: int,
+        temperature: float | None = None,
+        validation: bool = False,
+    ) -> list[Group]:
+        """A group for each prompt. Validation has no oracle, no shaping and no top-p cut.
+
+        The pictures of training rows stay open until the next `refresh`.
+        """
+        started = time.monotonic()
+        for actor in (self._main, self._reader, self._nested):
+            actor.temperature = self._config.temperature if temperature is None else temperature
+            actor.top_p = 1 if validation else self._config.top_p
+        if self._shares:
+            self._nested.temperature = 0
+        groups: list[Group] = []
+        for start in range(0, len(prompts), _AT_ONCE):
+            with ExitStack() as passing:
+                wave, pictures = prompts[start:][:_AT_ONCE], passing if validation else self._open
+                groups += asyncio.run(self._collect(wave, k, seed, validation, pictures))
+        self.seconds["rollouts"] += time.monotonic() - started
+        return groups
+
+    def replayed(self, groups: Sequence[Group], seed: int) -> list[LabelledTile]:
+        """Tile prompts from the grids that the main groups' own searches made."""
+        count, judged = self._config.replay, self._rewards.judges_tiles
+        return [tile for group in groups for tile in replayed_tiles(group, count, seed, judged)]
+
+    async def _collect(
+        self, prompts: Sequence[Prompt], k: int, seed: int, validation: bool, opened: ExitStack
+    ) -> list[Group]:
+        self._sampler.begin()
+        if self._shared:
+            self._shared.forget()
+        if tasks := [prompt for prompt in prompts if isinstance(prompt, Task)]:
+            self._rewards.check(tasks)
+            await self._agent.prepare()
+        pictures = await together(self._picture(prompt, opened) for prompt in prompts)
+        results = await together(
+            _unless_out(
+                self._search(prompt, picture, seed_of(seed, prompt.id, index), validation)
+                if isinstance(prompt, Task)
+                else self._read(prompt, picture, seed_of(seed, prompt.id, index))
+            )
+            for prompt, picture in zip(prompts, pictures, strict=True)
+            for index in range(k)
+        )
+        if outages := [result for result in results if isinstance(result, Outage)]:
+            kinds = [type(prompt) for prompt in prompts for _ in range(k)]
+            got = {kind for kind, r in zip(kinds, results, strict=True) if isinstance(r, Sample)}
+            if got != set(kinds):  # a role would go untrained, unnoticed
+                raise outages[0]
+            log.warning("%d of %d responses are left out. %s", len(outages), len(kinds), outages[0])
+        groups = []
+        for at, (prompt, picture) in enumerate(zip(prompts, pictures, strict=True)):
+            samples = [result for result in results[at * k :][:k] if isinstance(result, Sample)]
+            role: Role = "main" if isinstance(prompt, Task) else "reader"
+            cluster = (isinstance(prompt, Task) and prompt.group) or picture.source.id
+            groups.append(Group(role, prompt.id, cluster, samples, k - len(samples), prompt))
+        return groups
+
+    async def _picture(self, prompt: Prompt, opened: ExitStack) -> Picture:
+        if not isinstance(prompt, Task):
+            (source,) = (s for s in prompt.sources if s.id == prompt.view.region.source)
+            return opened.enter_context(await open_source(source, decode=False))
+        own = self._settings
+        picture = await open_picture(prompt.image, pages=own.pages, dpi=own.dpi, decode=False)
+        opened.enter_context(picture)  # it is never decoded if its views' features are cached
+        if self._config.replay:  # a tile names its picture by a file
+            path = await picture.save(self._folder.resolve() / "images")
+            picture.source = picture.source.model_copy(update={"path": str(path)})
+        return picture
+
+    async def _search(self, task: Task, picture: Picture, seed: int, validation: bool) -> Sample:
+        oracle = not validation and task.id in self._config.oracle
+        if oracle and not task.boxes:
+            raise InputError(f"The task {task.id!r} has no gold box; take it off rollouts.oracle.")
+        with self._sampler.playing():
+            episode = await self._agent.run(
+                task.question,
+                [picture],
+                options=task.options,
+                seed=seed,
+                oracle=task.boxes if oracle else (),
+            )
+        # Even one that ended well: keeping only the lucky ones would bias the group.
+        troubles = [call.error for call in episode.calls if call.outage]
+        if troubles or episode.outcome.stop == "outage":
+            raise Outage(next(iter(troubles), episode.outcome.reason))
+        reward, correct = await self._rewards.of_episode(episode, task, shaped=not validation)
+        calls = [(c.messages, c.reply) for c in episode.calls if c.role == "main" and c.reply]
+        return Sample(
+            *drawn_in(calls, "main", {picture.source.id: picture}),
+            reward=reward,
+            correct=correct,
+            tool_calls=tool_calls(episode),
+            unfinished=episode.outcome.status != "answered",
+            truncated=any(reply.truncated for _, reply in calls),
+            oracle=oracle,
+            episode=episode,
+        )
+
+    async def _read(self, tile: LabelledTile, picture: Picture, seed: int) -> Sample:
+        pictures = {picture.source.id: picture}
+        request = reader_request(self._tile_agent, tile, pictures)
+        with self._sampler.playing():
+            try:
+                reply = await self._reader.generate(replace(request, seed=seed, owner=str(seed)))
+            except ModelFailure as error:  # it would fail for each response, in every epoch
+                raise InputError(f"The tile {tile.id!r} cannot be read. {error}") from None
+        frame = reader_coordinates(self._tile_agent, tile.view).frame
+        reward = await self._rewards.of_record(reply, tile, frame, pictures)
+        return Sample(
+            *drawn_in([(request.messages, reply)], "reader", pictures),
+            reward=reward,
+            correct=reward >= PASS,
+            unfinished=not reward,
+            truncated=reply.truncated,
+        )
+
+
+async def _unless_out(sampling: Awaitable[Sample]) -> Sample | Outage:
+    try:
+        return await sampling
+    except Outage as error:
+        return error
+
+
+def _for_training(settings: Settings) -> Settings:
+    if settings.strategy not in (None, "grid", "zoom", "direct"):
+        raise InputError(f"Under {settings.strategy} no model steers; train with grid or zoom.")
+    limits = settings.limits
+    if "seconds" not in limits.model_fields_set:  # a search waits for all the others
+        limits = limits.model_copy(update={"seconds": _NO_DEADLINE})
+    return settings.model_copy(update={"strategy": settings.strategy or "grid", "limits": limits})
