@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from random import Random
+from typing import NamedTuple
 
 from vps.geometry import Box
 from vps.search.episode import Tile
@@ -10,22 +11,29 @@ from vps.supervision.derive import RECOGNISABLE, WHOLE, coverage
 from vps.supervision.examples import Candidate
 
 
+class Sought(NamedTuple):
+    """Where one question's evidence lies, and all that its readers should report."""
+
+    gold: Sequence[Box]
+    targets: Sequence[Box]
+
+
 def pick_candidates(
     tiles: Sequence[Tile],
-    targets: Sequence[Box],
-    others: Sequence[Sequence[Box]],
+    sought: Sought,
+    others: Sequence[Sought],
     *,
     all_positives: bool,
     negatives: int,
     seed: str,
 ) -> list[tuple[Tile, Candidate]]:
-    """`others` are the targets of the image's other questions, and `seed` is the image's.
+    """`others` are the image's other questions, and `seed` is the image's.
 
     The hardest negatives show what another question asks about, so only the query tells them
     from positives. They cost least too, since a trainer encodes each view once.
     """
-    picked = _overlapping(tiles, targets, all_positives)
-    wanted = {t.id for boxes in others for t, _ in _overlapping(tiles, boxes, all_positives)}
+    picked, targets = _overlapping(tiles, sought, all_positives), sought.targets
+    wanted = {t.id for other in others for t, _ in _overlapping(tiles, other, all_positives)}
     shuffled = Random(seed).sample(tiles, len(tiles))
     empty = [tile for tile in shuffled if not _cover(tile, targets)]
     empty.sort(key=lambda tile: tile.id not in wanted)
@@ -37,12 +45,13 @@ def pick_candidates(
 
 
 def _overlapping(
-    tiles: Sequence[Tile], targets: Sequence[Box], every: bool
+    tiles: Sequence[Tile], sought: Sought, every: bool
 ) -> list[tuple[Tile, Candidate]]:
+    targets = sought.targets
     touching = [tile for tile in tiles if _cover(tile, targets)]
     if not touching:
         return []
-    best = max(touching, key=lambda t: sum(box.share_in(t.view.region.box) for box in targets))
+    best = max(touching, key=lambda tile: (_held(tile, sought.gold), _held(tile, targets)))
     rest = [tile for tile in touching if tile is not best]
     edges = [tile for tile in rest if _cover(tile, targets) < WHOLE]
     if not every:  # one edge tile: of those that can be told from a sliver, the most cut
@@ -50,6 +59,10 @@ def _overlapping(
         rest = sorted(fair or edges, key=lambda tile: _cover(tile, targets), reverse=not fair)[:1]
     kinds: list[tuple[Tile, Candidate]] = [(t, "edge" if t in edges else "overlap") for t in rest]
     return [(best, "most-overlap"), *kinds]
+
+
+def _held(tile: Tile, boxes: Sequence[Box]) -> float:
+    return sum(box.share_in(tile.view.region.box) for box in boxes)
 
 
 def _cover(tile: Tile, targets: Sequence[Box]) -> float:

@@ -12,7 +12,7 @@ from vps.tasks import Task
 RECOGNISABLE = 0.25  # the least share of a thing by which it can be known
 WHOLE = 0.95
 VISIBLE = 8  # pixels as shown, along a thing's longer side
-LEGIBLE = 16  # pixels as shown, along the shorter side of a tight box around lettering
+LEGIBLE = 12  # pixels as shown, along the shorter side of a tight box around lettering
 
 NOTHING = Record(
     useful=False, priority=0, evidence="", candidate_answer=None, bbox=None, confidence=0

@@ -57,14 +57,8 @@ def record_text(record: Record, coordinates: Coordinates, decimals: int = 2) -> 
 
 def coarse_box(box: Box, coordinates: Coordinates, decimals: int) -> list[float]:
     """`box` in a model's frame, rounded outward to `decimals` places of the region's side."""
-    region, steps, (width, height) = coordinates.region, 10**decimals, coordinates.extent
-    across, down = steps / region.width, steps / region.height
-    x1, y1, x2, y2 = Box.around(
-        (box.x1 - region.x1) * across,
-        (box.y1 - region.y1) * down,
-        (box.x2 - region.x1) * across,
-        (box.y2 - region.y1) * down,
-    )
+    steps, (width, height) = 10**decimals, coordinates.extent
+    x1, y1, x2, y2 = _in_steps(box, coordinates.region, steps)
     if coordinates.frame == "unit":
         return [_short(step / steps) for step in (x1, y1, x2, y2)]
     x1, y1 = x1 * width // steps, y1 * height // steps
@@ -72,11 +66,37 @@ def coarse_box(box: Box, coordinates: Coordinates, decimals: int) -> list[float]
     return [y1, x1, y2, x2] if coordinates.frame == "thousand-yx" else [x1, y1, x2, y2]
 
 
+def coarsened(tile: LabelledTile, decimals: int) -> LabelledTile:
+    """`tile` with the box that its reader is taught, so that a reward asks for no finer one."""
+    if tile.record.bbox is None:
+        return tile
+    region, steps = tile.view.region.box, 10**decimals
+    x1, y1, x2, y2 = _in_steps(tile.record.bbox, region, steps)
+    # Whole pixels within the steps, so that rounding outward again changes nothing.
+    box = Box(
+        region.x1 + math.ceil(x1 * region.width / steps),
+        region.y1 + math.ceil(y1 * region.height / steps),
+        region.x1 + x2 * region.width // steps,
+        region.y1 + y2 * region.height // steps,
+    )
+    return tile.model_copy(update={"record": tile.record.model_copy(update={"bbox": box})})
+
+
 def reader_example(agent: Agent, tile: LabelledTile, decimals: int = 2) -> Example:
     reply = record_text(tile.record, reader_coordinates(agent, tile.view), decimals)
     messages = [*reader_request(agent, tile).messages, Message(role="assistant", parts=(reply,))]
     shared = {"id": tile.id, "task": tile.task, "split": tile.split, "sources": tile.sources}
     return Example.model_validate(shared | {"role": "reader", "messages": messages})
+
+
+def _in_steps(box: Box, region: Box, steps: int) -> Box:
+    across, down = steps / region.width, steps / region.height
+    return Box.around(
+        (box.x1 - region.x1) * across,
+        (box.y1 - region.y1) * down,
+        (box.x2 - region.x1) * across,
+        (box.y2 - region.y1) * down,
+    )
 
 
 def _short(number: float) -> float:

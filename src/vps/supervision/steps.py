@@ -1,9 +1,11 @@
 """Runs one step of `vps data` over tasks: many at once, with progress, resuming after a kill."""
 
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
@@ -87,7 +89,7 @@ async def run_step(
 
         def waiting(stream: Iterable[Task]) -> Iterator[Task]:
             for task in stream:
-                keys[task.id] = _key(task)
+                keys[task.id] = _key(task, out)
                 if keys[task.id] in done:
                     advance()
                 else:
@@ -154,10 +156,20 @@ def claim(out: Path, setup: Setup) -> None:
     write_json(path, setup)
 
 
-def _key(task: Task) -> str:
-    """Changes with what a task says and shows, and not with where its folder lies."""
+def _key(task: Task, out: Path) -> str:
+    """Changes with what a task says and shows, and not when it is moved together with `out`."""
     image = task.image
     if isinstance(image, Path):
-        image = f"{image.name!a} {image.exists() and image.stat().st_size}".encode()
+        place = os.path.relpath(image.resolve(), out.resolve())
+        try:
+            image = os.fsencode(place) + _digest(image, image.stat().st_mtime_ns)
+        except OSError:  # the work will say what is wrong with it
+            image = b""
     said = task.model_dump_json(exclude={"image", "extra"}) + ascii(sorted(task.extra.items()))
     return hashlib.sha256(said.encode() + image).hexdigest()[:24]
+
+
+@lru_cache(maxsize=256)
+def _digest(path: Path, modified: int) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

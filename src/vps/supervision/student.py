@@ -18,11 +18,6 @@ from vps.settings import Settings
 
 Replier = Callable[[Request], Said | Awaitable[Said]]
 
-# What shapes a student's prompts and views, unlike where it runs and at what price.
-_OF_A_ROLE = {"pixels", "frame", "tool_calls", "thinking"}
-_OF_A_SEARCH = {"strategy", "reading", "report", "overlap", "margins", "regions", "queries"}
-_OF_A_SEARCH |= {"strips", "compaction", "loop_breaking", "dpi"}
-
 
 class Student(BaseModel):
     """What a model trained on the data must run with, to see what it saw in training."""
@@ -33,12 +28,8 @@ class Student(BaseModel):
 
     @classmethod
     def of(cls, agent: Agent) -> "Student":
-        roles = dict.fromkeys(("model", "reader"), _OF_A_ROLE)
-        include: dict[str, Any] = dict.fromkeys(_OF_A_SEARCH, True) | roles
-        settings = agent.settings.model_dump(mode="json", include=include, exclude_none=True)
-        return cls(
-            name=agent.main.name, settings=settings, prompts=Prompts(agent.settings.prompts).texts
-        )
+        prompts = Prompts(agent.settings.prompts).texts
+        return cls(name=agent.main.name, settings=agent.settings.shaping(), prompts=prompts)
 
     def write_prompts(self, folder: Path) -> dict[str, Path]:
         """Saves the templates, and gives the value for the setting `prompts`."""

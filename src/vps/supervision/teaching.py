@@ -16,7 +16,7 @@ from vps.search.scoring import score_tile
 from vps.search.state import Search
 from vps.search.wording import words
 from vps.search.writing import write_json
-from vps.settings import read_config, load_settings
+from vps.settings import load_settings, read_config
 from vps.supervision.derive import WHOLE, coverage, legible, shows
 from vps.supervision.examples import LabelledTile
 from vps.supervision.hints import hint_for, mentions_hint, rewrite, without_mentions
@@ -63,6 +63,8 @@ async def review(panel: Panel, tile: LabelledTile) -> tuple[LabelledTile, Droppe
         tile = tile.model_copy(update={"record": record, "labeller": teacher.models["reader"].name})
         if fault := _fault(panel.task, tile):
             return dropped(fault, record.model_dump_json())
+        if record.useful and tile.candidate == "zero-overlap" and _echoes(teacher, panel.verifier):
+            return dropped("a zero-overlap positive by a scoring teacher needs another verifier")
     if panel.verifier and (why := _why_recheck(panel, tile)):
         tile = _noted(tile, f"rechecked: {why}")
         try:
@@ -79,7 +81,8 @@ async def review(panel: Panel, tile: LabelledTile) -> tuple[LabelledTile, Droppe
 
 async def _teach(search: Search, tile: LabelledTile) -> Record:
     if search.settings.reading == "score":
-        return await _score_with_hint(search, tile)
+        record = await _score_with_hint(search, tile)
+        return record.model_copy(update={"evidence": record.evidence if tile.query else ""})
 
     def parts(view: View, coordinates: Coordinates) -> list[str | View]:
         asked = reader_parts(search, tile.tile_id, tile.query, view, coordinates)
@@ -116,9 +119,15 @@ def _fault(task: Task, tile: LabelledTile) -> str | None:
             return "the teacher's answer mentions the hint"
         if task.answer is not None and not score_by_rules(task, answer).correct:
             return "the teacher's answer is not the gold answer"
-    if tile.query and not record.useful and any(shows(tile.view, box) for box in tile.targets):
+    if tile.query and not record.useful and tile.candidate != "zero-overlap":
         return "the teacher missed an instance of the subject"
     return None
+
+
+def _echoes(teacher: Search, verifier: Search | None) -> bool:
+    """Without a target to crop, a scoring teacher had no hint, and would only repeat itself."""
+    same = verifier is None or verifier.episode.models == teacher.episode.models
+    return same and teacher.settings.reading == "score"
 
 
 def _why_recheck(panel: Panel, tile: LabelledTile) -> str | None:

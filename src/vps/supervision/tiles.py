@@ -11,7 +11,6 @@ from pydantic import Field
 from vps.evaluation import Progress
 from vps.evaluation.pacing import runner_for
 from vps.evaluation.runner import Load, Runner
-from vps.geometry import Box
 from vps.images import Picture, Source, open_picture
 from vps.search import Agent
 from vps.search.episode import Tile
@@ -20,7 +19,7 @@ from vps.search.pages import list_pages
 from vps.search.state import Search, together
 from vps.settings import Section, Settings
 from vps.supervision import hints
-from vps.supervision.candidates import pick_candidates
+from vps.supervision.candidates import Sought, pick_candidates
 from vps.supervision.derive import answer_of, derive_record, doubt, query_of, targets_of
 from vps.supervision.examples import (
     LabelledTile,
@@ -29,7 +28,7 @@ from vps.supervision.examples import (
     write_tiles,
 )
 from vps.supervision.manifest import Dropped, Manifest, Setup
-from vps.supervision.reading import reader_example
+from vps.supervision.reading import coarsened, reader_example
 from vps.supervision.steps import Made, Tasks, run_step
 from vps.supervision.student import Student, student_agent
 from vps.supervision.teaching import Panel, review
@@ -40,7 +39,7 @@ class TileOptions(Section):
     grids: list[Annotated[int, Field(ge=3, le=8)]] = Field([4], min_length=1)
     all_positives: bool = False
     negatives: int = Field(1, ge=0)
-    decimals: int = Field(2, ge=1, le=3)
+    decimals: int = Field(2, ge=0, le=3)
     recheck: float = Field(0.1, ge=0, le=1)
     seed: int = 0
 
@@ -77,7 +76,7 @@ async def label_tiles(
     await asyncio.to_thread(labelling.survey, tasks)
 
     def write(tiles: list[LabelledTile]) -> None:
-        write_tiles(out, tiles)
+        write_tiles(out, (coarsened(tile, options.decimals) for tile in tiles))
         write_examples(out, [reader_example(agent, tile, options.decimals) for tile in tiles])
 
     runner = runner_for(verifier) if verifier else Runner(1)
@@ -112,18 +111,19 @@ class _Labelling:
     ) -> None:
         self._student, self._out, self._options = student, out, options
         self._teacher, self._verifier = teacher, verifier
-        self._targets: defaultdict[int, dict[str, list[Box]]] = defaultdict(dict)  # by image, task
+        self._sought: defaultdict[int, dict[str, Sought]] = defaultdict(dict)  # by image, task
         self._latest: _Grids | None = None
 
     def survey(self, tasks: Tasks) -> None:
         for task in tasks:
-            self._targets[hash(task.image)][task.id] = targets_of(task)
+            self._sought[hash(task.image)][task.id] = Sought(task.boxes, targets_of(task))
 
     async def work(self, task: Task, load: Load) -> Made[LabelledTile]:
         if not self._verifier and self._latest and self._latest.image == task.image:
             return self._candidates(task, self._latest)  # geometry needs no pixels
         settings = self._student.settings
-        with await open_picture(task.image, pages=settings.pages, dpi=settings.dpi) as picture:
+        opening = open_picture(task.image, pages=settings.pages, dpi=settings.dpi, decode=False)
+        with await opening as picture:
             load.hold(picture)
             self._latest = await self._cut(task, picture)
             made = self._candidates(task, self._latest)
@@ -154,15 +154,14 @@ class _Labelling:
         options, targets = self._options, targets_of(task)
         if reason := _unfit(task, grids.source):
             return Made[LabelledTile](considered=1, dropped=[Dropped(id=task.id, reason=reason)])
-        others = [
-            boxes for name, boxes in self._targets[hash(task.image)].items() if name != task.id
-        ]
+        others = dict(self._sought[hash(task.image)])
+        sought = others.pop(task.id)
         made = Made[LabelledTile](considered=0)
         for n, tiles in grids.tiles.items():
             picked = pick_candidates(
                 tiles,
-                targets,
-                others,
+                sought,
+                list(others.values()),
                 all_positives=options.all_positives,
                 negatives=options.negatives,
                 seed=f"{options.seed} {grids.source.id} {n}",

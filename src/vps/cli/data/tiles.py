@@ -29,7 +29,7 @@ def tiles(
     ] = False,
     negatives: Annotated[int, Option(min=0, help="Zero-overlap tiles of each grid.")] = 1,
     decimals: Annotated[
-        int, Option(min=1, max=3, help="Round boxes outward to this many places of a tile.")
+        int, Option(min=0, max=3, help="Round boxes outward to this many places of a tile.")
     ] = 2,
     teacher: Annotated[
         str | None, Option(help=f"Labels tiles, in place of geometry: {_NAMED}.")
