@@ -9,7 +9,7 @@ from vps.search.answers import letter
 from vps.search.episode import Record
 from vps.tasks import Task
 
-RECOGNISABLE = 0.25  # the least share of a thing by which it can be known
+RECOGNISABLE = 0.35  # the least share of a thing by which it can be known
 WHOLE = 0.95
 VISIBLE = 8  # pixels as shown, along a thing's longer side
 LEGIBLE = 12  # pixels as shown, along the shorter side of a tight box around lettering

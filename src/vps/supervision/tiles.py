@@ -130,7 +130,7 @@ class _Labelling:
             if not self._verifier:
                 return made
             load.requests = max(1, len(made.rows))
-            teacher = self._teacher and await _begin(self._teacher, task, picture)
+            teacher = await _begin(self._teacher, task, picture) if self._teacher else None
             verifier = await _begin(self._verifier, task, picture)
             panel = Panel(task, teacher, verifier, self._options.recheck, self._options.seed)
             reviewed = await together(review(panel, tile) for tile in made.rows)
