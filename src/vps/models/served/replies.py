@@ -95,7 +95,7 @@ class Completion(Lenient):
         return Usage(calls=1, input_tokens=read, output_tokens=written)
 
     def reply_to(self, request: Request) -> Reply:
-        said, truncated = self.choice.message, self._choice.finish_reason == "length"
+        said, truncated = self.choice.message, self.choice.finish_reason == "length"
         text = said.content
         message = read_message(
             (text if isinstance(text, str) else "".join(p.text for p in text)) or said.refusal,
