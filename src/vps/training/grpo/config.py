@@ -1,0 +1,142 @@
+"""The config file of `vps train grpo`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from vps.errors import InputError
+from vps.settings import Section, Settings, load_settings
+from vps.training.config import load_config
+from vps.training.logs import Tracker
+from vps.training.policy import PolicyConfig
+from vps.training.rollouts.config import RewardSettings, RolloutSettings
+from vps.training.rows import Role
+
+Mode = Literal["main-only", "reader-only", "joint"]
+_ROLES: dict[Mode, tuple[Role, ...]] = {
+    "main-only": ("main",),
+    "reader-only": ("reader",),
+    "joint": ("main", "reader"),
+}
+
+
+class BatchConfig(Section):
+    """What one update samples, over all processes."""
+
+    tasks: PositiveInt = 8
+    tiles: PositiveInt = 8
+    samples: int = Field(8, ge=2)  # K
+    drop_uniform: bool = False  # leave out groups whose rewards are all equal
+    refills: NonNegativeInt = 0  # further draws to replace them
+
+
+class LossConfig(Section):
+    reader_weight: PositiveFloat = 1.0  # λ
+    clip: PositiveFloat = 0.2
+    kl: NonNegativeFloat = 0.001
+    entropy: float = 0.0  # above zero, a bonus
+
+
+class OptimiserConfig(Section):
+    learning_rate: PositiveFloat = 1e-5
+    weight_decay: NonNegativeFloat = 0.01
+    max_norm: PositiveFloat = 1.0
+    mini_batch: PositiveInt | None = None  # samples for each step; None: one step an update
+    pass_tokens: PositiveInt | None = None  # None: 1024 on a CPU, 8192 on a GPU
+    max_drift: PositiveFloat = 0.1  # between the sampler's log-probabilities and the trainer's
+
+
+class ValidationConfig(Section):
+    every: NonNegativeInt = 10  # 0: none, and the last update is kept
+    tasks: Path | None = None  # None: the validation side of the training data
+    tiles: Path | None = None
+    max_tasks: PositiveInt | None = None
+    max_tiles: PositiveInt | None = None
+    samples: PositiveInt = 1
+    temperature: NonNegativeFloat | None = None  # None: greedy for one sample, else the rollouts'
+
+
+class GrpoConfig(Section):
+    mode: Mode = "joint"
+    tasks: Path | None = None
+    tiles: Path | None = None
+    out: Path
+    updates: PositiveInt = 100
+    seed: NonNegativeInt = 0
+    report_to: tuple[Tracker, ...] = ()
+    policy: PolicyConfig
+    search: Settings = Settings()  # over those that the starting checkpoint was trained with
+    batch: BatchConfig = BatchConfig()
+    rollouts: RolloutSettings = RolloutSettings()
+    reward: RewardSettings = RewardSettings()
+    loss: LossConfig = LossConfig()
+    optimiser: OptimiserConfig = OptimiserConfig()
+    validation: ValidationConfig = ValidationConfig()
+
+    @property
+    def roles(self) -> tuple[Role, ...]:
+        """Those that are trained."""
+        return _ROLES[self.mode]
+
+    def weight(self, role: Role) -> float:
+        return self.loss.reader_weight if role == "reader" else 1.0
+
+    def settings(self) -> Settings:
+        """Of the search. The reader has a name only if it is a frozen model of its own."""
+        given = self.search.model_dump(exclude_unset=True, exclude={"fields"})
+        given["model"] = {**given.get("model", {}), "name": self.policy.model}
+        settings = load_settings(**given)
+        if self.search.reader.name:
+            return settings
+        own = settings.reader.model_copy(update={"name": None})
+        return settings.model_copy(update={"reader": own})
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if "main" in self.roles and not self.tasks:
+            raise InputError(f"The mode {self.mode} needs `tasks`: questions with their answers.")
+        if self.rollouts.replay and self.mode != "joint":
+            raise InputError('rollouts.replay trains both roles; set mode = "joint".')
+        if "reader" in self.roles and not (self.tiles or self.rollouts.replay):
+            raise InputError(f"The mode {self.mode} needs `tiles`: a folder from `vps data tiles`.")
+        if self.search.model.name:
+            raise InputError("Name the model to train in policy.model, not in search.model.")
+        if self.search.reader.name and self.mode != "main-only":
+            raise InputError('search.reader.name freezes the reader; set mode = "main-only".')
+        if self.batch.refills and not self.batch.drop_uniform:
+            raise InputError("batch.refills replaces dropped groups; set batch.drop_uniform too.")
+        if self.validation.samples > 1 and self.validation.temperature == 0:
+            raise InputError("Greedy samples are all alike; leave validation.temperature unset.")
+        return self
+
+
+def load_grpo_config(path: Path, assignments: Iterable[str] = ()) -> GrpoConfig:
+    """Python files, and folders of frozen readers and judges, also lie relative to the file."""
+    config = load_config(GrpoConfig, path, assignments, page="docs/grpo.md")
+
+    def beside(name: str) -> str:
+        found = ".py:" in name or (path.parent / name).is_dir()
+        return str(path.parent.resolve() / name) if found else name
+
+    search = {
+        role: model.model_copy(update={"name": beside(model.name)})
+        for role, model in (("reader", config.search.reader), ("judge", config.search.judge))
+        if model.name
+    }
+    tools = {"tools": list(map(beside, config.search.tools))} if config.search.tools else {}
+    functions = {beside(name): weight for name, weight in config.reward.functions.items()}
+    return config.model_copy(
+        update={
+            "search": config.search.model_copy(update={**search, **tools}),
+            "reward": config.reward.model_copy(update={"functions": functions}),
+        }
+    )

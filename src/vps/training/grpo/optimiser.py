@@ -1,0 +1,85 @@
+"""AdamW with each adapter as one vector, so that no clipping, momentum or decay links two roles."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from vps.errors import VpsError
+from vps.training.grpo.config import OptimiserConfig
+from vps.training.grpo.processes import Processes
+from vps.training.lora import LoraLinear
+from vps.training.policy import Policy
+from vps.training.rows import Role
+
+
+class Optimiser:
+    def __init__(
+        self, policy: Policy, roles: Sequence[Role], config: OptimiserConfig, processes: Processes
+    ) -> None:
+        self._policy, self._config, self._processes = policy, config, processes
+        self._owners = [[role] for role in roles] if policy.per_role else [list(roles)]
+        # Each matrix holds the adapters side by side, along this dimension.
+        self._matrices = [
+            (matrix, dimension)
+            for layer in policy.modules()
+            if isinstance(layer, LoraLinear)
+            for dimension, matrix in enumerate((layer.down, layer.up))
+            if matrix is not None
+        ]
+        self.vectors = [self._joined(slot, _value) for slot in range(len(self._owners))]
+        self._adam = torch.optim.AdamW(
+            self.vectors, config.learning_rate, weight_decay=config.weight_decay, fused=True
+        )
+
+    def step(self, roles: Collection[Role]) -> dict[Role, float]:
+        """Move these roles' adapters by the gradient of all processes, and give its norms."""
+        norms: dict[Role, float] = {}
+        for slot, (owners, vector) in enumerate(zip(self._owners, self.vectors, strict=True)):
+            if any(role in roles for role in owners):
+                vector.grad = self._processes.sum(self._joined(slot, _gradient))
+                norm = nn.utils.clip_grad_norm_(vector, self._config.max_norm)
+                if not norm.isfinite():
+                    raise VpsError(
+                        "The gradient is not finite; check the rewards, or lower"
+                        " optimiser.learning_rate."
+                    )
+                norms |= dict.fromkeys(owners, float(norm))
+        self._adam.step()
+        self._adam.zero_grad()
+        self._policy.zero_grad()
+        self._write_back()
+        return norms
+
+    def state(self) -> dict[str, Any]:
+        return {"weights": self.vectors, "adam": self._adam.state_dict()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for vector, saved in zip(self.vectors, state["weights"], strict=True):
+            vector.copy_(saved)
+        self._adam.load_state_dict(state["adam"])
+        self._write_back()
+
+    def _parts(
+        self, slot: int, of: Callable[[nn.Parameter], torch.Tensor]
+    ) -> Iterator[torch.Tensor]:
+        for matrix, dimension in self._matrices:
+            yield of(matrix).chunk(len(self._owners), dimension)[slot]
+
+    def _joined(self, slot: int, of: Callable[[nn.Parameter], torch.Tensor]) -> torch.Tensor:
+        return torch.cat([part.flatten() for part in self._parts(slot, of)])
+
+    def _write_back(self) -> None:
+        for slot, vector in enumerate(self.vectors):
+            parts = list(self._parts(slot, _value))
+            for part, values in zip(parts, vector.split([p.numel() for p in parts]), strict=True):
+                part.copy_(values.view_as(part))
+
+
+def _value(matrix: nn.Parameter) -> torch.Tensor:
+    return matrix.detach()
+
+
+def _gradient(matrix: nn.Parameter) -> torch.Tensor:
+    return torch.zeros_like(matrix) if matrix.grad is None else matrix.grad

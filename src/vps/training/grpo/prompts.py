@@ -1,0 +1,112 @@
+"""The tasks and tiles of a run: which are held out, and in what order the others come."""
+
+import logging
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from vps import background
+from vps.errors import InputError
+from vps.images import Source, open_picture
+from vps.models.local.lineage import Pool
+from vps.supervision.examples import Split, read_tiles
+from vps.supervision.steps import with_splits
+from vps.tasks import Task, load_tasks
+from vps.training.grpo.config import GrpoConfig
+from vps.training.rollouts.actor import seed_of
+from vps.training.rollouts.groups import Prompt
+from vps.training.rows import Role
+
+log = logging.getLogger(__name__)
+
+
+class Entry(NamedTuple):
+    prompt: Prompt
+    source: Source
+    split: Split | None
+
+
+class Prompts(NamedTuple):
+    training: dict[Role, list[Prompt]]
+    validation: list[Prompt]
+    pools: list[Pool]  # for the checkpoint's lineage
+
+
+def load_prompts(config: GrpoConfig) -> Prompts:
+    """No picture that either role is validated on is trained on by either."""
+    paths: dict[Role, Path | None] = {"main": config.tasks, "reader": config.tiles}
+    own = {role: _read(config, role, path) for role in config.roles if (path := paths[role])}
+    held: list[Entry] = []
+    for role in config.roles if config.validation.every else ():
+        held += held_out(config, role, own.get(role))
+    if config.validation.every and not held:
+        raise InputError(
+            "The data has no validation side; name some in validation.tasks or validation.tiles,"
+            " or set validation.every = 0 to keep the last update."
+        )
+    hidden = {entry.source.id for entry in held}
+    training, pools = {}, []
+    for role, entries in own.items():
+        meant = [entry for entry in entries if entry.split == "train"]
+        kept = [entry for entry in meant if entry.source.id not in hidden]
+        if not kept:
+            raise InputError(f"{paths[role]} has nothing to train on outside the validation data.")
+        if leaks := len(meant) - len(kept):
+            log.warning("Leaving out %d of %s: validation shows their picture.", leaks, paths[role])
+        training[role] = [entry.prompt for entry in kept]
+        sources = {entry.source.id: entry.source for entry in kept}
+        pools.append(Pool(path=str(paths[role]), role=role, sources=list(sources.values())))
+    return Prompts(training, [entry.prompt for entry in held], pools)
+
+
+def held_out(config: GrpoConfig, role: Role, own: Sequence[Entry] | None = None) -> list[Entry]:
+    """All of the file named for it, or else the validation side of the training data, `own`."""
+    chosen = config.validation
+    named, most, trained = (
+        (chosen.tasks, chosen.max_tasks, config.tasks)
+        if role == "main"
+        else (chosen.tiles, chosen.max_tiles, config.tiles)
+    )
+    if named:
+        entries = _read(config, role, named, split=False)
+    else:
+        own = own or (_read(config, role, trained) if trained else [])
+        entries = [entry for entry in own if entry.split == "validation"]
+    return sorted(entries, key=lambda entry: seed_of(entry.prompt.id))[:most]
+
+
+class Deck:
+    """Deals each role's prompts, shuffled anew each time round. Its place is just `dealt`."""
+
+    def __init__(self, prompts: Mapping[Role, Sequence[Prompt]], seed: int) -> None:
+        self._prompts, self._seed = prompts, seed
+        self.dealt = dict.fromkeys(prompts, 0)
+
+    def deal(self, role: Role, count: int) -> list[Prompt]:
+        """A prompt that comes up twice is dealt once, as both groups would be the same."""
+        prompts, start = self._prompts[role], self.dealt[role]
+        size = len(prompts)
+        end = self.dealt[role] = start + min(count, size)
+        order: list[int] = []
+        for epoch in range(start // size, end // size + 1):
+            order += random.Random(seed_of(self._seed, role, epoch)).sample(range(size), size)
+        return [prompts[at] for at in dict.fromkeys(order[start % size :][: end - start])]
+
+
+def _read(config: GrpoConfig, role: Role, path: Path, split: bool = True) -> list[Entry]:
+    if role == "reader":
+        return [Entry(tile, tile.sources[0], tile.split) for tile in read_tiles(path)]
+    tasks = load_tasks(path)
+    if tasks.unanswered and config.reward.answer:  # now, and not when one of them is dealt
+        raise InputError(f"{tasks.unanswered} tasks in {path} have no answer; remove them.")
+    return background.wait(_with_sources(list(with_splits(tasks) if split else tasks)))
+
+
+async def _with_sources(tasks: Sequence[Task]) -> list[Entry]:
+    sources: dict[Path | bytes, Source] = {}
+    for image in dict.fromkeys(task.image for task in tasks):
+        picture = await open_picture(image, decode=False)
+        sources[image] = picture.source
+        picture.close()
+    return [Entry(task, sources[task.image], task.extra.get("split")) for task in tasks]
