@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 
 from vps.images import View
 from vps.models import Family, Message
@@ -41,7 +42,11 @@ class Budget:
         self._started = time.monotonic()
         self._reader_calls = 0
         self._promised_tokens = 0
-        self.deadline = asyncio.timeout(limits.seconds)
+
+    @cached_property
+    def deadline(self) -> asyncio.Timeout:
+        """Made late, so that a search which only writes prompts needs no event loop."""
+        return asyncio.timeout(self.limits.seconds - self.seconds)
 
     @property
     def seconds(self) -> float:
