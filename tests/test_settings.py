@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from vps.errors import InputError
@@ -65,3 +67,56 @@ def test_a_config_from_windows_reads_the_same(config):
 def test_a_bad_config_names_the_cause(config, text, cause):
     with pytest.raises(InputError, match=cause):
         load_settings(config(text))
+
+
+def trained(folder, per_role=False, **more):
+    settings = {
+        "strategy": "grid",
+        "reading": "json",
+        "report": "dense",
+        "overlap": 0.3,
+        "model": {"pixels": 5000, "frame": "thousand"},
+        "reader": {"pixels": 6000},
+    }
+    (folder / "prompts").mkdir()
+    for name in ("grid", "reader"):
+        (folder / "prompts" / f"{name}.md").write_text(name)
+    record = {"version": 1, "settings": settings | more, "per_role": per_role}
+    (folder / "vps.json").write_text(json.dumps(record))
+    return str(folder)
+
+
+def test_a_checkpoints_settings_lie_under_all_others(tmp_path):
+    name = trained(tmp_path)
+    settings = load_settings(None, ["model.pixels=7000"], model=name, preset="paper")
+    assert (settings.strategy, settings.report, settings.reading) == ("grid", "dense", "json")
+    assert (settings.overlap, settings.model.pixels) == (0, 7000)
+    assert (settings.role("reader").pixels, settings.role("reader").frame) == (6000, "thousand")
+    assert set(settings.prompts) == {"grid", "reader"}
+
+
+def test_a_checkpoint_brings_only_the_parts_of_the_role_that_it_plays(tmp_path):
+    name = trained(tmp_path)
+    main = load_settings(model=name, reader="other")
+    assert (main.report, main.reading, set(main.prompts)) == ("dense", None, {"grid"})
+    assert (main.role("reader").pixels, main.role("reader").frame) == (None, None)
+    reader = load_settings(model="other", reader=name)
+    assert (reader.report, reader.reading, set(reader.prompts)) == ("full", "json", {"reader"})
+    assert (reader.role("reader").frame, reader.role("model").frame) == ("thousand", None)
+
+
+@pytest.mark.parametrize("role", ["model", "reader"])
+def test_a_reader_with_its_own_adapter_gets_it(tmp_path, role):
+    named = {"name": trained(tmp_path, per_role=True), "precision": "float32"}
+    reader = load_settings(**{role: named}).role("reader")
+    assert (reader.name, reader.precision) == (str(tmp_path / "reader"), "float32")
+    assert reader.frame == "thousand"
+
+
+def test_a_checkpoint_cannot_name_a_tool_a_file_or_a_server(tmp_path):
+    name = trained(
+        tmp_path, tools=["a.py:run"], reader={"name": "m@http://host"}, prompts={"tile": "/file"}
+    )
+    settings = load_settings(model=name)
+    assert (settings.tools, settings.role("reader").name) == ([], name)
+    assert "tile" not in settings.prompts

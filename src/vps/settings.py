@@ -182,13 +182,19 @@ def load_settings(
         raise InputError(explain(error, "docs/settings.md")) from None
 
 
+def model_folder(name: str | Path) -> Path:
+    """Where a named model's files would be. A training run's folder stands for its checkpoint."""
+    # os.path, since Path raises on a name that no file can have, such as a long address.
+    folder = Path(os.path.expanduser(name))  # noqa: PTH111
+    return folder / "checkpoint" if os.path.isfile(folder / "checkpoint" / TRAINED) else folder  # noqa: PTH113
+
+
 def read_trained(folder: Path) -> dict[str, Any] | None:
     """The record of a checkpoint that vps trained, or None for anything else."""
-    file = os.path.expanduser(folder / TRAINED)  # noqa: PTH111
-    if not os.path.isfile(file):  # noqa: PTH113 - Path would raise on a name that no file can have
+    if not os.path.isfile(file := folder / TRAINED):  # noqa: PTH113
         return None
     try:
-        record = dict(json.loads(Path(file).read_bytes()))
+        record = dict(json.loads(file.read_bytes()))
     except (OSError, TypeError, ValueError):
         raise InputError(f"{file} is damaged; copy the checkpoint again.") from None
     if record.get("version") != 1:
@@ -215,15 +221,15 @@ def _as_trained(given: Settings) -> tuple[dict[str, Any], str | None]:
         )
         shared = {k: v for k, v in (settings["model"] | users).items() if k in _OF_THE_MODEL}
         layer["reader"] = shared | {"name": None} | layer["reader"]
-    return layer, str(Path(reads, "reader")) if apart else None
+    return layer, str(model_folder(reads) / "reader") if apart else None
 
 
 def _trained(name: str) -> tuple[dict[str, Any], dict[str, Path], bool] | None:
     """A checkpoint's settings and prompts, and whether its reader has weights of its own."""
-    if not (record := read_trained(Path(name))):
+    if not (record := read_trained(model_folder(name))):
         return None
     stored = Settings.model_validate(record.get("settings", {}))
-    files = Path(name).expanduser().resolve().glob("prompts/*.md")
+    files = model_folder(name).resolve().glob("prompts/*.md")
     return stored.shaping(), {file.stem: file for file in files}, bool(record.get("per_role"))
 
 

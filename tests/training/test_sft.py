@@ -145,7 +145,7 @@ def test_a_checkpoint_answers_as_it_was_taught_with_no_flags(tmp_path):
 
     (merged,) = merge_checkpoint(str(checkpoint), tmp_path / "merged")
     assert not list(merged.glob("adapter*"))
-    for model in (checkpoint, merged):
+    for model in (checkpoint.parent, merged):
         given = {"name": str(model), "precision": "float32", "max_tokens": 20}
         assert vps.ask(picture().source.path, "Which colour?", model=given).answer == "teal"
     (pool,) = read_lineage(merged).all_pools()

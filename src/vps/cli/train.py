@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 
 import typer
 
+from vps.cli import train_grpo
 from vps.errors import require_extra
 
 app = typer.Typer()
 train = typer.Typer(help="Train the main model and the reader.", no_args_is_help=True)
 app.add_typer(train, name="train")
+train.add_typer(train_grpo.app)
 
 
 def _require_torch() -> None:

@@ -35,7 +35,7 @@ class Log:
         """Lines up to the step `resume_at` are kept, and later ones are to be written again."""
         require_trackers(report_to)
         self._file, self._drawn = folder / "log.jsonl", time.monotonic()
-        kept = read_log(folder) if resume_at else []
+        kept = read_log(folder) if resume_at is not None else []
         self._lines = [line for line in kept if line["step"] <= (resume_at or 0)]
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
@@ -46,7 +46,7 @@ class Log:
         if "tensorboard" in report_to:
             from torch.utils.tensorboard import SummaryWriter
 
-            after = resume_at + 1 if resume_at else 0
+            after = 0 if resume_at is None else resume_at + 1
             self._board = SummaryWriter(folder / "tensorboard", purge_step=after)
         if "wandb" in report_to:
             import wandb

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vps.errors import InputError, Outage
-from vps.settings import TRAINED
+from vps.settings import TRAINED, model_folder
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ def find_checkpoint(name: str, stop: threading.Event) -> Checkpoint:
 
 
 def _folder(name: str, stop: threading.Event) -> Path:
-    path = Path(name).expanduser()
+    path = model_folder(name)
     if path.is_dir():
         return path.resolve()
     if path.exists() or path.is_absolute() or name.startswith("."):

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from vps.errors import InputError
 from vps.images import Source
-from vps.settings import TRAINED, read_trained
+from vps.settings import TRAINED, model_folder, read_trained
 
 Role = Literal["main", "reader"]
 
@@ -36,7 +36,7 @@ class Lineage(BaseModel):
 
 def read_lineage(folder: str | Path) -> Lineage | None:
     """None for a model that was not trained by vps."""
-    record = read_trained(Path(folder))
+    record = read_trained(model_folder(folder))
     try:
         return Lineage.model_validate(record) if record else None
     except ValidationError:

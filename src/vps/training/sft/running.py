@@ -76,7 +76,7 @@ def train(path: Path, assignments: Sequence[str] = ()) -> Path | None:
                 write=leads,
             )
 
-        record = Log(config.out, config.report_to, step) if leads else None
+        record = Log(config.out, config.report_to, step or None) if leads else None
         if record:
             stack.callback(record.close)
         if state:
