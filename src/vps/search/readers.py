@@ -69,7 +69,7 @@ def reader_parts(
     """The one message that a JSON reader is sent, in a search and in training alike."""
     size = search.page_of(view.region).whole.box.size
     place = {"id": tile_id, "box": view.region.box, "size": size}
-    caption = search.prompt("tile", frame=coordinates.describe(), **place)
+    caption = search.prompt("tile", frame=coordinates.describe(), query=query, **place)
     # What all tiles share comes first, for the server's prefix cache.
     return [search.prompt("reader", query=query), view, caption]
 

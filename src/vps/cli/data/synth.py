@@ -26,6 +26,9 @@ def synth(
     labels: Annotated[
         list[Path] | None, Option(help="A COCO file of the objects in the photos; repeatable.")
     ] = None,
+    category: Annotated[
+        list[str] | None, Option(help="Ask only these kinds of question, in turn; repeatable.")
+    ] = None,
 ) -> None:
     """Make large scenes, with questions whose answers and boxes are exact."""
     from vps.geometry import Size
@@ -42,5 +45,6 @@ def synth(
         per_scene=per_scene,
         photos=photos,
         labels=labels or (),
+        categories=category or (),
     )
     stdout.print(plain(str(table)))

@@ -37,6 +37,9 @@ class Question(NamedTuple):
     subjects: list[Placed]
 
 
+Kind = tuple[str, Callable[[Scene, str], Question]]  # a category, and what asks it
+
+
 def _numbers(rng: Random) -> list[str]:
     """Four that differ in one digit. None has a 1 or a 7, whose outline shows through a blur."""
     digits = "2345689"
@@ -133,7 +136,7 @@ def _lookalike(scene: Scene, name: str, *, absent: bool = False) -> Question:
 
 # Questions take these in turn. Three look-alikes to one absent target make "there is no such…"
 # right exactly as often as any other option.
-KINDS: list[tuple[str, Callable[[Scene, str], Question]]] = [
+KINDS: list[Kind] = [
     ("text", _text),
     ("colour", _colour),
     ("lookalike", _lookalike),

@@ -11,7 +11,7 @@ from vps.errors import InputError
 from vps.geometry import Size
 from vps.tasks.scenes.pen import Label
 from vps.tasks.scenes.photos import photo_theme
-from vps.tasks.scenes.questions import KINDS
+from vps.tasks.scenes.questions import KINDS, Kind
 from vps.tasks.scenes.scene import SUBJECT_SIDE, Scene, Theme
 from vps.tasks.task import Task
 
@@ -42,6 +42,7 @@ def synthesize(
     per_scene: int = 4,
     photos: Path | None = None,
     labels: Sequence[Path] = (),
+    categories: Sequence[str] = (),
 ) -> Path:
     """Writes `count` tasks and their scenes into `out`, and gives the path of the task file."""
     least = 8 * SUBJECT_SIDE * detail
@@ -52,6 +53,10 @@ def synthesize(
         )
     if labels and not photos:
         raise InputError("--labels needs --photos, the folder of the photos that it labels.")
+    known = dict(KINDS)
+    if unknown := [name for name in categories if name not in known]:
+        raise InputError(f"There is no category {unknown[0]!r}; there are {', '.join(known)}.")
+    kinds = [(name, known[name]) for name in categories] or KINDS
     theme = photo_theme(photos, labels) if photos else Theme()
     per_scene = min(per_scene, len(theme.names))
     table, unfinished = out / "tasks.jsonl", out / "tasks.jsonl.part"
@@ -64,7 +69,7 @@ def synthesize(
                 numbers = range(first, min(count, first + per_scene))
                 name = f"images/scene-{seed}-{first // per_scene:04}.jpg"
                 scene = Scene(theme, size, detail, Random(f"{seed}:{first}"))
-                for number, row in _ask(scene, numbers):
+                for number, row in _ask(scene, numbers, kinds):
                     row = {"id": f"{seed}-{number:05}", "image": name, **row, "version": VERSION}
                     print(json.dumps(row), file=file)
                 scene.save(out / name)
@@ -73,13 +78,13 @@ def synthesize(
         raise InputError(f"Cannot write to {out}: {error.strerror or error}.") from None
 
 
-def _ask(scene: Scene, numbers: range) -> list[tuple[int, dict[str, Any]]]:
+def _ask(scene: Scene, numbers: range, kinds: Sequence[Kind]) -> list[tuple[int, dict[str, Any]]]:
     """Each question has a kind of subject to itself, so that no other can be meant."""
     names = scene.rng.sample(scene.theme.names, len(numbers))
     rows: dict[int, dict[str, Any]] = {}
     # The large subject goes first, while there is room for it.
-    for number in sorted(numbers, key=lambda n: KINDS[n % len(KINDS)][0] != "easy"):
-        (category, ask), name = KINDS[number % len(KINDS)], names.pop()
+    for number in sorted(numbers, key=lambda n: kinds[n % len(kinds)][0] != "easy"):
+        (category, ask), name = kinds[number % len(kinds)], names.pop()
         question = ask(scene, name)
         rows[number] = {
             "question": question.text,
