@@ -54,7 +54,7 @@ class Run:
         self.step, self.best_step, self.best_reward = -1, 0, -math.inf
         self._seconds = defaultdict[str, float](float)
 
-        self._setup = Setup.of(config, self.prompts, self.optimiser)
+        self._setup = Setup.of(config, self.prompts, self.policy.base_name, self.optimiser)
         if saved := load_progress(self.config.out, self._setup):
             self.step, (self.best_step, self.best_reward) = saved["step"], saved["best"]
             self.optimiser.restore(saved["optimiser"])
@@ -126,11 +126,13 @@ class Run:
 
     def _save(self, name: str) -> None:
         if self.processes.leads:
+            # A server's address can hold a password.
+            config = self.config.model_dump(mode="json", exclude={"rollouts": {"server"}})
             save_checkpoint(
                 self.policy,
                 self.config.out / name,
                 stage="grpo",
-                config=self.config.model_dump(mode="json") | {"update": self.step},
+                config=config | {"update": self.step},
                 settings=self.config.settings(),
                 pools=self.prompts.pools,
             )

@@ -7,6 +7,7 @@ FSDP2 shards the frozen decoder blocks, which are most of a model's memory.
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import TypeVar
 
 import torch
@@ -61,6 +62,9 @@ class Processes:
         mesh = init_device_mesh(self.device.type, (self.count,))
         self._blocks = [fully_shard(block, mesh=mesh, ignored_params=whole) for block in blocks]
         fully_shard(decoder, mesh=mesh, ignored_params=whole)
+        # By default it would follow the order of past passes, which sampling makes unequal.
+        for before, block in pairwise([self._blocks[0], *self._blocks]):
+            block.set_modules_to_backward_prefetch([before])
         log.info("Sharded %d blocks over %d processes with FSDP2.", len(blocks), self.count)
 
     @contextmanager

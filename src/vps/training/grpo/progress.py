@@ -32,11 +32,12 @@ _MAY_CHANGE: dict[str, Any] = {
 class Setup(BaseModel, extra="allow"):
     """What must stay the same for a run to be resumed. The config's keys are its other fields."""
 
+    base: str
     starting_weights: str
     data: str
 
     @classmethod
-    def of(cls, config: GrpoConfig, prompts: Prompts, optimiser: Optimiser) -> "Setup":
+    def of(cls, config: GrpoConfig, prompts: Prompts, base: str, optimiser: Optimiser) -> "Setup":
         weights, data = hashlib.sha256(), hashlib.sha256()
         for vector in optimiser.vectors:
             weights.update(vector.cpu().numpy().data)
@@ -44,7 +45,7 @@ class Setup(BaseModel, extra="allow"):
             for prompt in own:
                 data.update(prompt.model_dump_json(exclude={"image", "sources"}).encode())
         keys = config.model_dump(mode="json", exclude=_MAY_CHANGE)
-        return cls(starting_weights=weights.hexdigest(), data=data.hexdigest(), **keys)
+        return cls(base=base, starting_weights=weights.hexdigest(), data=data.hexdigest(), **keys)
 
 
 @contextmanager

@@ -45,6 +45,9 @@ def load_prompts(config: GrpoConfig) -> Prompts:
             "The data has no validation side; name some in validation.tasks or validation.tiles,"
             " or set validation.every = 0 to keep the last update."
         )
+    oracle = set(config.rollouts.oracle) - {entry.prompt.id for entry in own.get("main", ())}
+    if oracle:
+        raise InputError(f"rollouts.oracle names {min(oracle)!r}, which is no task of this run.")
     hidden = {entry.source.id for entry in held}
     training, pools = {}, []
     for role, entries in own.items():

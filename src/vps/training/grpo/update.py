@@ -67,12 +67,13 @@ def _backward(
     """Adds the gradient of these items' summed loss, times `scale`. The sums are all processes'."""
     size = config.optimiser.pass_tokens or (1024 if processes.device.type == "cpu" else 8192)
     runs = passes(items, size, takes_trees(policy.model.config))
+    idle_passes = processes.passes(len(runs)) - len(runs)
     sums = torch.zeros(len(Terms._fields) + 1, device=processes.device)
     for run in runs:
         terms = _terms(policy, run, config)
         (scale * terms.loss.sum()).backward()
         sums += torch.stack([*terms, torch.ones_like(terms.loss)]).detach().sum(1)
-    for _ in range(len(runs), processes.passes(len(runs))):
+    for _ in range(idle_passes):
         idle = Item("", Row((0,), role=role).then([0]), [0.0], 0.0)
         (0 * _terms(policy, [idle], config).loss.sum()).backward()
     return Counter(dict(zip((*Terms._fields, "tokens"), processes.sum(sums).tolist(), strict=True)))
@@ -97,7 +98,7 @@ def _checked_drift(sums: _Sums, limit: float) -> float:
     if drift > limit:
         raise InputError(
             f"The sampler's log-probabilities differ from the trainer's by {drift:.2g} a token"
-            f" (optimiser.max_drift is {limit:g}); sample with the same base model and image"
-            " settings, and start vLLM with --logprobs-mode processed_logprobs."
+            f" (optimiser.max_drift is {limit:g}); sample with the same base model, precision"
+            " and image settings."
         )
     return drift

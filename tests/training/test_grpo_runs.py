@@ -1,0 +1,215 @@
+"""Whole runs of `vps train grpo` on tiny random models."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from grpo_tools import learned, prepared, trained
+
+from vps import evaluation
+from vps.errors import InputError
+from vps.models.local.engine import Outcome
+from vps.models.local.lineage import read_lineage
+from vps.training.grpo import loop
+from vps.training.grpo.config import ValidationConfig, load_grpo_config
+from vps.training.grpo.prompts import Deck
+from vps.training.grpo.scoring import score
+from vps.training.logs import read_log
+from vps.training.rollouts.local import LocalSampler
+
+RECORD = (
+    '{"evidence":"","useful":false,"priority":0,"candidate_answer":null,"bbox":null,"confidence":0}'
+)
+CALL = "<tool_call>\n<function={}>\n<parameter={}>\n{}\n</parameter>\n</function>\n</tool_call>"
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    return prepared(tmp_path_factory.mktemp("grpo"))
+
+
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    """They take longer than the runs. The runs in other processes draw theirs."""
+    monkeypatch.setattr("vps.training.logs.Log._draw", lambda _: None)
+
+
+@pytest.fixture
+def unbroken(config):
+    """Made once: later calls find the run finished."""
+    return trained(config, "unbroken")
+
+
+def timeless(run):
+    return [{k: v for k, v in line.items() if "seconds" not in k} for line in read_log(run)]
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """Replies that a random model would never draw, with the policy's own log-probabilities."""
+    seen, asked = [], Counter()
+
+    async def sample(sampler, actor, request, row, how):
+        turn = sum(message.role == "assistant" for message in request.messages)
+        asked[actor.role, turn] += 1
+        lucky = asked[actor.role, turn] % 2
+        steps = [
+            CALL.format("grid_search", "n", 3),
+            CALL.format("zoom_in", "boxes", [[0, 0, 300 + 200 * (lucky), 300]]),
+            f"Answer: {'red' if lucky else 'blue'}",
+        ]
+        text = steps[turn] if actor.role == "main" else RECORD[: None if lucky else -1]
+        policy = sampler._policy
+        ids = policy.encoder.tokenizer.encode(f"{text}<|im_end|>")
+        with torch.no_grad():
+            scores = policy([row.then(ids)]).log_probs.tolist()
+        seen.append(row)
+        return Outcome(len(row.ids), ids=ids, log_probabilities=scores)
+
+    monkeypatch.setattr(LocalSampler, "sample", sample)
+    return seen
+
+
+def test_the_reward_rises_and_the_best_checkpoint_is_kept(config, tmp_path):
+    run = trained(config, tmp_path / "run", "updates=10", "batch.samples=8", "validation.samples=8")
+    lines = read_log(run)
+    assert max(line.get("main/drift", 0) for line in lines) < 1e-4  # so each sampler was fresh
+    assert lines[-1]["main/reward"] > 2 * lines[1]["main/reward"]
+    assert lines[-1]["main/kl"] > lines[1]["main/kl"]
+    assert [line["step"] for line in lines if "validation/seconds" in line] == [0, 2, 4, 6, 8, 10]
+
+    data = ValidationConfig(tasks=config.parent / "tasks.jsonl", samples=4)
+    own = load_grpo_config(config)
+    gain = score(own, data, own.policy.model, str(run / "checkpoint"), tmp_path).roles["main"]
+    assert gain.prompts == 5 and gain.interval[0] > 0
+    assert evaluation.compare(tmp_path / "main-a.jsonl", tmp_path / "main-b.jsonl").k == 4
+
+
+def test_a_later_and_worse_policy_does_not_replace_the_best(config, unbroken, monkeypatch):
+    rewards = iter([0.2, 0.9, 0.5])
+
+    def figures(outcomes):
+        return {"main/reward": next(rewards)} if len(outcomes) == 1 else {}
+
+    monkeypatch.setattr(loop, "rollout_figures", figures)
+    run = trained(config, "worse", "updates=3")
+    assert read_lineage(run / "checkpoint").config["update"] == 2
+    assert torch.equal(learned(run / "checkpoint"), learned(unbroken / "last"))
+    assert not torch.equal(learned(run / "checkpoint"), learned(run / "last"))
+
+
+def test_a_resumed_run_equals_an_unbroken_one(config, unbroken, monkeypatch):
+    def save(out, setup, progress, save=loop.save_progress):
+        if progress["step"] == 2:
+            raise KeyboardInterrupt
+        save(out, setup, progress)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "save_progress", save)
+        trained(config, "broken")
+    with pytest.raises(InputError, match=r"loss\.kl is 0\.001 there and 0\.5 here"):
+        trained(config, "broken", "loss.kl=0.5")
+    run = trained(config, "broken")
+    assert learned(run / "last").any()
+    for name in ("checkpoint", "last"):
+        assert torch.equal(learned(run / name), learned(unbroken / name))
+    assert timeless(run) == timeless(unbroken)
+
+
+@pytest.mark.parametrize("how", [["--multi_gpu"], ["--use_fsdp", "--fsdp_version=2"]])
+def test_two_processes_make_the_same_updates_as_one(config, unbroken, tmp_path, how):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    programs = Path(sys.executable).parent
+    launch = [programs / "accelerate", "launch", *how, "--num_processes=2", "--no_python"]
+    command = [programs / "vps", "train", "grpo", config, "--set", f"out={tmp_path}"]
+    done = subprocess.run(
+        [*launch, f"--main_process_port={port}", *command],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.split() == [str(tmp_path / "checkpoint")]
+    assert ("Sharded" in done.stderr) == ("--use_fsdp" in how)
+    one, two = learned(unbroken / "last"), learned(tmp_path / "last")
+    assert (one - two).norm() < 1e-3 * one.norm()
+    for ours, theirs in zip(timeless(tmp_path), timeless(unbroken), strict=True):
+        assert ours == pytest.approx(theirs, rel=1e-3, abs=1e-5)
+    assert (tmp_path / "log.png").exists()
+
+
+def test_joint_then_main_only_steps_on_qwen_with_grids_and_crops(tmp_path, scripted):
+    config = prepared(tmp_path, "qwen3_5_nothink")
+    small = ["updates=1", "validation.every=0", "batch.tasks=1", "batch.samples=2"]
+    small += ["search.strategy=grid", "search.report=dense", "reward.functions={}", "loss.kl=0"]
+    small += ["optimiser.mini_batch=99"]
+    joint = trained(config, "joint", *small, "mode=joint", "policy.per_role=true")
+    line = read_log(joint)[-1]
+    assert line["main/tool_calls"] == 2 and line["main/unfinished"] == 0
+    assert max(len(row.views) for row in scripted) == 2
+    assert line["main/mixed"] == 1 and line["reader/mixed"] > 0
+    start = joint / "checkpoint"
+    assert learned(start).any() and learned(start / "reader").any()
+
+    later = trained(config, "later", *small, f"policy.model={start}", "loss.kl=0.1") / "checkpoint"
+    assert read_log(later.parent)[-1]["main/kl"] < 1e-6  # measured from the warm start
+    assert not torch.equal(learned(later), learned(start))
+    assert torch.equal(learned(later / "reader"), learned(start / "reader"))
+    pools = read_lineage(later).all_pools()
+    assert [(pool.role, len(pool.sources)) for pool in pools] == [
+        ("main", 4),
+        ("main", 4),
+        ("reader", 4),
+    ]
+
+
+def test_uniform_groups_are_dropped_and_replaced(config):
+    changes = ["mode=reader-only", "updates=1", "batch.drop_uniform=true", "batch.refills=2"]
+    run = trained(config, "uniform", *changes, "loss.entropy=1", "validation.every=0")
+    assert read_log(run)[-1]["reader/all_wrong"] == 1  # a random model writes no record
+    assert not learned(run / "checkpoint").any()
+    assert torch.load(run / "resume.pt")["dealt"] == {"reader": 6}
+
+
+def test_a_picture_that_validation_shows_is_not_trained_on(config):
+    task = {"image": "0.png", "question": "Which?", "answer": "red"}
+    (held := config.with_name("held.jsonl")).write_text(json.dumps(task))
+    run = trained(config, "held", f"validation.tasks={held}", "updates=1")
+    (pool,) = read_lineage(run / "checkpoint").pools
+    assert [source.name for source in pool.sources] == ["1.png", "2.png", "3.png"]
+
+
+def test_every_prompt_is_dealt_once_a_round():
+    deck = Deck({"main": list(range(12))}, seed=0)
+    first, second = ([p for _ in range(3) for p in deck.deal("main", 4)] for _ in range(2))
+    assert sorted(first) == sorted(second) == list(range(12)) and first != second
+
+
+@pytest.mark.parametrize(
+    ("changes", "told"),
+    [
+        (["loss.beta=1"], "no setting 'loss.beta'; docs/grpo.md"),
+        (["search.overlop=0"], "no setting 'search.overlop'"),
+        (["batch.samples=1"], "batch.samples is wrong"),
+        (["mode=joint", "search.reader.name=other"], "freezes the reader"),
+        (["rollouts.oracle=['task9']"], "no task of this run"),
+        (["batch.refills=1"], "drop_uniform"),
+        (["tasks=absent.jsonl"], "no file or folder"),
+    ],
+)
+def test_a_bad_config_is_named(config, changes, told):
+    with pytest.raises(InputError, match=told):
+        trained(config, "bad", *changes)
+
+
+def test_a_folder_with_other_files_is_left_alone(config):
+    with pytest.raises(InputError, match="holds other files"):
+        trained(config, "tiles")
