@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import torch
+from accelerate.utils import disable_fsdp_ram_efficient_loading
 from pydantic import PositiveFloat, PositiveInt
 from torch import nn
 from torch.distributed.tensor import DTensor
@@ -25,6 +26,7 @@ from vps.training.attention import use_block_attention
 from vps.training.encoder import Encoder
 from vps.training.features import Sight
 from vps.training.head import score_targets
+from vps.training.memory import keep_freed_memory
 from vps.training.passes import run_pass
 from vps.training.rows import Role, Row
 
@@ -74,6 +76,9 @@ class Policy(nn.Module):
         self.rank, self.alpha = _shape(config, starts, self.per_role)
 
         on_cpu = str(device) == "cpu"
+        if on_cpu:
+            keep_freed_memory()
+        disable_fsdp_ram_efficient_loading()  # every process runs the model before it is sharded
         self.model, processor = load_pretrained(self.base, str(device), config.precision)
         self.model.requires_grad_(False)
         self.encoder = Encoder(processor, self.model.config)
@@ -127,7 +132,7 @@ class Policy(nn.Module):
             parts.append(score_targets(hidden, distinct[:, 1], head, temperature, entropy)[:, back])
             tokens += done.tokens
         scores = torch.cat(parts, 1)
-        return Scores(scores[0], scores[1], tokens)
+        return Scores(scores[0].clone(), scores[1].clone(), tokens)  # FSDP wants no views
 
     log_probs = forward
 

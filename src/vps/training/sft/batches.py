@@ -85,16 +85,17 @@ class Passes(Dataset[dict[str, Any]]):
 
 
 def by_role(examples: Sequence[Example], seed: int) -> list[list[Example]]:
-    """Each role's examples, shuffled by task: those of one task share the most."""
-    tasks = sorted({example.task for example in examples})
-    random.Random(seed).shuffle(tasks)
-    places = {task: place for place, task in enumerate(tasks)}
+    """Each role's examples, shuffled by their first view: those with the same share the most."""
+    firsts = [next((v for m in e.messages for v in m.views), e.task) for e in examples]
+    distinct = sorted(set(firsts), key=repr)
+    random.Random(seed).shuffle(distinct)
+    places = {first: place for place, first in enumerate(distinct)}
     # A folder that is named twice must not meet itself in one pass.
     copies: dict[tuple[str, str], int] = {}
     keyed = []
-    for example in examples:
+    for example, first in zip(examples, firsts, strict=True):
         key = (example.role, example.id)
         copies[key] = copies.get(key, 0) + 1
-        keyed.append(((copies[key], places[example.task]), example))
+        keyed.append(((copies[key], places[first]), example))
     ordered = [example for _, example in sorted(keyed, key=lambda pair: pair[0])]
     return [[example for example in ordered if example.role == role] for role in ROLES]

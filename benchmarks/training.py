@@ -1,0 +1,91 @@
+"""Forward and backward passes over a corpus: the policy against plain transformers and PEFT.
+
+    python benchmarks/training.py DATA... [--model NAME] [--passes N]
+
+Both sides train the same LoRA on the same rows, in bfloat16 and with the tower's features cached.
+The plain side computes each example as one sequence, and logits only where there are targets.
+"""
+
+import argparse
+import time
+from collections import Counter
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, get_peft_model
+from peft.helpers import disable_input_dtype_casting
+
+from vps.models.local.general.features import joined
+from vps.models.local.general.pretrained import load_pretrained
+from vps.settings import Settings
+from vps.training.packing import Tree
+from vps.training.policy import Policy, PolicyConfig
+from vps.training.sft.batches import Passes, by_role
+from vps.training.sft.corpus import Pictures, read_corpus
+
+
+def plain_pass(model, policy, rows):
+    loss, tree = 0.0, Tree(rows, policy.encoder)
+    for leaf in tree.leaves:  # an episode's last row holds its earlier ones
+        row = rows[leaf]
+        targets = sorted({t for r in rows if r.ids == row.ids[: len(r.ids)] for t in r.targets})
+        ids, targets = torch.tensor(row.ids), torch.tensor(targets)
+        features = joined([policy.sight.features(view, row.pictures) for view in row.views])
+        with torch.autocast("cpu", torch.bfloat16), disable_input_dtype_casting(model):
+            logits = model(
+                input_ids=ids[None],
+                mm_encoder_outputs=features,
+                logits_to_keep=targets - 1,
+                use_cache=False,
+            ).logits[0]
+        own = torch.nn.functional.cross_entropy(logits.float(), ids[targets], reduction="sum")
+        own.backward()
+        loss += own.item()
+    return loss
+
+
+def own_pass(policy, rows):
+    loss = -policy(rows, entropy=False).log_probs.sum()
+    loss.backward()
+    return loss.item()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="+", type=Path)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
+    parser.add_argument("--passes", type=int, default=3, help="of each role")
+    options = parser.parse_args()
+
+    corpus, policy = read_corpus(options.data), Policy(PolicyConfig(model=options.model))
+    layers = [name.split(".", 2)[2].rpartition(".lora_")[0] for name in policy.weights()]
+    base, _ = load_pretrained(policy.base, "cpu", "bfloat16")
+    plain = get_peft_model(base, LoraConfig(r=policy.rank, target_modules=layers))
+    settings = Settings.model_validate(corpus.student.settings)
+    for examples in filter(None, by_role(corpus.train, seed=0)):
+        passes = Passes(policy, settings, Pictures(examples))
+        passes.fill(examples[: 40 * options.passes], 2048, policy.encoder.context)
+        total = Counter()
+        for index in range(min(options.passes, len(passes))):
+            rows = passes[index]["rows"]
+            for row in rows:
+                for view in row.views:
+                    policy.sight.features(view, row.pictures)
+            total["examples"] += len(passes.groups[index])
+            total["tokens"] += len(Tree(rows, policy.encoder).tokens)
+            start = time.process_time()
+            total["own loss"] += own_pass(policy, rows)
+            middle = time.process_time()
+            total["plain loss"] += plain_pass(plain, policy, rows)
+            total["own"] += middle - start
+            total["plain"] += time.process_time() - middle
+        print(
+            f"{examples[0].role}: {total['examples']} examples, {total['tokens']:,} distinct tokens;"
+            f" {total['own']:.1f} core-seconds ({total['tokens'] / total['own']:.0f} tokens each)"
+            f" against {total['plain']:.1f}: {total['plain'] / total['own']:.2f}×;"
+            f" summed loss {total['own loss']:.0f} and {total['plain loss']:.0f}"
+        )
+
+
+if __name__ == "__main__":
+    main()
