@@ -10,7 +10,8 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from vps.geometry import Size
 from vps.models.local.checkpoints import find_checkpoint
-from vps.models.local.tuned import build
+from vps.models.local.drafting import Drafter
+from vps.models.local.tuned import build, decoder
 from vps.models.local.tuned.layout import read_layout
 
 OPTIONS = ["Yes", "No", "Not at all", ""]
@@ -47,6 +48,48 @@ async def test_float32_graphs_are_the_same_model(tiny, local, exact, scene):
         assert scores.scores == pytest.approx(expected.scores, abs=2e-3)
         assert scores.usage == expected.usage
         assert reply == await stock.generate(request)
+
+
+@pytest.mark.parametrize("temperature", [0, 0.3])
+async def test_guesses_save_passes_and_change_no_reply(exact, scene, monkeypatch, temperature):
+    passes, compute = [], decoder.Decoder.compute
+    monkeypatch.setattr(decoder.Decoder, "compute", lambda *all: passes.append(1) or compute(*all))
+    monkeypatch.setattr(decoder, "_KEPT_BYTES", 0)  # so that slots are used again
+    asked = [
+        scene.ask(scene.view(seed % 2), "Go" * n, max_tokens=30, temperature=temperature, seed=seed)
+        for seed, n in enumerate([1, 1, 1, 200])
+    ]
+
+    async def replies():
+        passes.clear()
+        return await asyncio.gather(*map(exact.generate, asked)), len(passes)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Drafter, "propose", lambda *_: [])
+        plain, many = await replies()
+    guessed, few = await replies()
+    assert guessed == plain
+    assert few < many
+
+
+async def test_branches_of_long_and_short_prompts_share_a_batch(tiny, local, exact, scene):
+    asked = [scene.ask(f"{size} " * size) for size in (1, 2, 3, 4, 5, 400)]
+    options = ["Yes", "No", "Not at all", "Never"]
+    await asyncio.gather(*(exact.score(request, ["A"]) for request in asked))
+    replies = await asyncio.gather(*(exact.score(request, options) for request in asked))
+    for request, reply in zip(asked, replies, strict=True):
+        expected = await local(tiny("smolvlm"), precision="float32").score(request, options)
+        assert reply.scores == pytest.approx(expected.scores, abs=2e-3)
+
+
+async def test_tiles_side_by_side_get_their_own_features(tiny, scene):
+    tower = build.load_tower(find_checkpoint(str(tiny("smolvlm")), None))
+    sides = [512, 256, 512, 512, 512, 512]
+    pictures = [await scene.picture.pixels(scene.view(9 * n, s)) for n, s in enumerate(sides)]
+    found = tower.features_of(pictures, lambda index: index != 2)
+    assert list(found) == [0, 1, 3, 4, 5]
+    for index, features in found.items():
+        assert features == pytest.approx(tower.features(pictures[index]), abs=1e-2)
 
 
 async def test_reduced_precision_stays_close(tiny, local, exact, scene):

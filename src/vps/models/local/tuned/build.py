@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -27,14 +28,14 @@ from vps.models.local.tuned.graphs import (
 )
 from vps.models.local.tuned.layers import Layers
 from vps.models.local.tuned.layout import Layout, read_layout
-from vps.models.local.tuned.runner import Runner, load_runner
+from vps.models.local.tuned.runner import Runner, load_runners
 from vps.models.local.tuned.store import Files, stored
 from vps.models.local.tuned.vision import Tower
 from vps.models.local.tuned.weights import Floats, Weights
 
 log = logging.getLogger(__name__)
 
-FORMAT = 6  # raise it with any change to what is built
+FORMAT = 7  # raise it with any change to what is built
 
 _towers = WeakValueDictionary[object, Tower]()
 
@@ -87,7 +88,10 @@ class Builder:
 
         def load(folder: Path) -> Tower:
             any_size, whole = self._runners(folder, "vision", "whole_tile")
-            return Tower(any_size, whole, self._layout, self._weights())
+            cores = self._core.get_property("CPU", "RANGE_FOR_STREAMS")[1]
+            pair = partial(load_runners, self._core, folder / "whole_tile", 2)
+            paired = self._int8 and cores % 2 == 0
+            return Tower(any_size, whole, self._layout, self._weights(), pair if paired else None)
 
         facts = self._facts(VISION, CONNECTOR)
         key = (os.getpid(), facts, self._layout)  # a forked process inherits no threads
@@ -120,7 +124,9 @@ class Builder:
                 ranges = image_token_ranges(
                     self._core, self._weights(), layout, floats, opening, list(samples), stop
                 )
-                yield "image_tokens", self._blob(text_graph(self._layers(ranges), layout, floats))
+                layers = self._layers(ranges)
+                yield "image_tokens", self._blob(text_graph(layers, layout, floats, words=False))
+                del layers
             yield "text", self._blob(text_graph(self._layers(), layout, floats))
 
         def load(folder: Path) -> Decoder:
@@ -136,15 +142,15 @@ class Builder:
             yield "head", self._blob(head_graph(self._layers()))
 
         facts = self._facts(head_name(self._weights()))
-        return stored(facts, lambda at: load_runner(self._core, at / "head"), files, self._stop)
+        return stored(facts, lambda at: load_runners(self._core, at / "head")[0], files, self._stop)
 
     def _runners(self, folder: Path, usual: str, special: str) -> list[Runner]:
         """Without int8, the usual graph does the special one's work too."""
         if not self._int8:
-            return 2 * [load_runner(self._core, folder / usual)]
+            return 2 * load_runners(self._core, folder / usual)
         with ThreadPoolExecutor() as threads:
-            loads = [threads.submit(load_runner, self._core, folder / n) for n in (usual, special)]
-        return [load.result() for load in loads]
+            loads = [threads.submit(load_runners, self._core, folder / n) for n in (usual, special)]
+        return [load.result()[0] for load in loads]
 
     def _facts(self, *modules: str) -> object:
         """All that a part made of these modules depends on."""

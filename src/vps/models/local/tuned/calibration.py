@@ -15,6 +15,7 @@ from vps.models.local.tuned.layers import Layers
 from vps.models.local.tuned.layout import Layout
 from vps.models.local.tuned.runner import Runner
 from vps.models.local.tuned.samples import sample_tile
+from vps.models.local.tuned.tree import passes
 from vps.models.local.tuned.vision import Tower
 from vps.models.local.tuned.weights import Floats, Weights
 
@@ -48,7 +49,8 @@ def image_token_ranges(
     start = decoder.path(opening)[-1]
     decoder.compute([start], {}, lambda: True)
     nodes = decoder.path([("tile", row) for row in range(len(features[0]))], start)
-    return _measure(probe, layers, (decoder.inputs(nodes, {"tile": f}) for f in features), stop)[0]
+    (lanes,) = passes(nodes)
+    return _measure(probe, layers, (decoder.inputs(lanes, {"tile": f}) for f in features), stop)[0]
 
 
 def _probe(core: ov.Core, graph: ov.Model, layers: Layers) -> Runner:

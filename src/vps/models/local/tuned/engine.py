@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,20 +12,21 @@ from tokenizers import Tokenizer
 from vps.errors import InputError
 from vps.models.chat import Chat
 from vps.models.local.checkpoints import Checkpoint
-from vps.models.local.engine import Draft, Engine, Job, Outcome, Pixels
+from vps.models.local.drafting import Drafter
+from vps.models.local.engine import Chances, Draft, Engine, Job, Outcome, Pixels
 from vps.models.local.pointing import END, IMAGE, attention_gain, name_tokens
 from vps.models.local.tuned.build import Builder, processor_folder
-from vps.models.local.tuned.decoder import Node, Token
 from vps.models.local.tuned.layout import Layout
+from vps.models.local.tuned.tree import Node, Token, lineage
 from vps.models.local.tuned.weights import Floats
 
 _OPENING = "<|im_start|>User:<fake_token_around_image><global-img>"  # what usually precedes a tile
-_GROUP_TOKENS = 3072  # of prompts that are worked on together, which bounds their memory
+_GROUP_BYTES = 128 * 2**20  # of keys and values, for the prompts that are worked on together
 _LOGIT_ROWS = 64  # at a time, since each is as long as the vocabulary
 
 
 class TunedEngine(Engine):
-    batch = 12
+    batch = 24
 
     def __init__(self, checkpoint: Checkpoint, layout: Layout, stop: threading.Event) -> None:
         self.model_type, self.context = checkpoint.config["model_type"], layout.context
@@ -41,6 +42,7 @@ class TunedEngine(Engine):
         self._template = templates.from_string(_read_template(folder))
         parts = Builder(checkpoint, layout, stop).parts(self._ids(_OPENING))
         self.tower, self._decoder, self._head = parts
+        self._drafter = Drafter()
         self._promised: dict[str, Floats | None] = {}  # since another engine may use the tower too
 
     def render(self, chat: Chat, thinking: bool | None) -> str:
@@ -67,7 +69,8 @@ class TunedEngine(Engine):
         for job in jobs:
             job.check_fit(len(prompts[job]), options[job])
         features = self._see(jobs, pixels)
-        for group in _groups({job: len(prompts[job]) for job in jobs}):
+        most = _GROUP_BYTES // self._decoder.node_bytes
+        for group in _groups({job: len(prompts[job]) for job in jobs}, most):
             ends = {job: self._decoder.path(prompts[job])[-1] for job in group if job.wanted}
             used = list(ends.values())
             try:
@@ -82,22 +85,26 @@ class TunedEngine(Engine):
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def _see(self, jobs: Sequence[Job], pixels: Mapping[str, Pixels]) -> dict[str, Floats]:
-        needs = [(job, shown.key) for job in jobs for shown in job.shown]
         features = {key: known for key, known in self._promised.items() if known is not None}
         self._promised.clear()
-        for job, key in needs:
-            if job.wanted and key not in features:
-                tiles = self._layout.tiles(pixels[key])
-                encoded = [self.tower.encode(tile) for tile in tiles if job.wanted]
-                if len(encoded) == len(tiles):
-                    features[key] = np.concatenate(encoded)
-                    self.tower.keep(key, features[key])
+        needs: dict[str, list[Job]] = {}
+        for job in jobs:
+            for key in sorted({s.key for s in job.shown if job.wanted} - features.keys()):
+                needs.setdefault(key, []).append(job)
+        keys = list(needs)
+        found = self.tower.features_of(
+            [pixels[key] for key in keys], lambda at: any(job.wanted for job in needs[keys[at]])
+        )
+        for index, new in found.items():
+            features[keys[index]] = new
+            self.tower.keep(keys[index], new)
         return features
 
-    def _logits(self, nodes: Sequence[Node]) -> Floats:
-        hidden = np.array([[node.hidden for node in nodes]])
-        logits: Floats = self._head.run([hidden])[0][0]
-        return logits
+    def _logits(self, nodes: Sequence[Node]) -> Iterator[Floats]:
+        """A row for each node, good until the next is taken."""
+        for start in range(0, len(nodes), _LOGIT_ROWS):
+            hidden = np.array([[node.hidden for node in nodes[start : start + _LOGIT_ROWS]]])
+            yield from self._head.run([hidden])[0][0]
 
     def _score(
         self,
@@ -117,12 +124,10 @@ class TunedEngine(Engine):
         self._decoder.compute(nodes, features, lambda: any(job.wanted for job in ends))
         if not any(job.wanted for job in ends):
             return
-        for start in range(0, len(nodes), _LOGIT_ROWS):
-            part = nodes[start : start + _LOGIT_ROWS]
-            for node, logits in zip(part, self._logits(part), strict=True):
-                total = logits.max() + np.log(np.exp(logits - logits.max()).sum())
-                for job, index, id in reads[node]:
-                    scores[job][index] += float(logits[id] - total)
+        for node, logits in zip(nodes, self._logits(nodes), strict=True):
+            total = logits.max() + np.log(np.exp(logits - logits.max()).sum())
+            for job, index, id in reads[node]:
+                scores[job][index] += float(logits[id] - total)
         for job, end in ends.items():
             job.end(Outcome(end.position + 1, scores[job], attention=self._attention(job, end)))
 
@@ -135,9 +140,14 @@ class TunedEngine(Engine):
     def _sample(
         self, ends: Mapping[Job, Node], features: Mapping[str, Floats], used: list[Node]
     ) -> None:
+        """Each pass also checks guesses at what follows, and keeps those that are drawn anyway."""
         tips = dict(ends)
         drafts = {
             job: Draft(job, end.position + 1, [self._end], self._tokenizer.decode)
+            for job, end in ends.items()
+        }
+        ids = {
+            job: [n.token if isinstance(n.token, int) else self._image for n in lineage([end])]
             for job, end in ends.items()
         }
 
@@ -145,19 +155,33 @@ class TunedEngine(Engine):
             return any(job.wanted for job in drafts)
 
         while tips := {job: tip for job, tip in tips.items() if job.wanted}:
-            self._decoder.compute(list(tips.values()), features, wanted)
+            # The more replies share a pass, the less a right guess saves.
+            least = (len(tips) + 2) / (len(tips) + 32)
+            steps = [
+                (job, node)
+                for job, tip in tips.items()
+                for node in [tip, *self._decoder.path(self._drafter.propose(ids[job], least), tip)]
+            ]
+            used += (nodes := [node for _, node in steps])
+            self._decoder.compute(nodes, features, wanted)
             if not wanted():
                 return
-            for job, logits in zip(tips, self._logits(list(tips.values())), strict=True):
-                token = drafts[job].add(drafts[job].pick(logits))
-                (tips[job],) = self._decoder.path([token], tips[job])
-                used.append(tips[job])
+            for (job, node), logits in zip(steps, self._logits(nodes), strict=True):
+                if node is tips[job] and job.wanted:
+                    ids[job].append(drafts[job].draw(Chances(logits, drafts[job].sampling)))
+                    (tips[job],) = self._decoder.path(ids[job][-1:], node)
+                    used.append(tips[job])
+            for job in tips:
+                if not job.wanted:
+                    self._drafter.learn(ids[job], ends[job].position + 1)
+            self._decoder.trim(used)
+            used[:] = tips.values()
 
 
-def _groups(lengths: Mapping[Job, int]) -> list[list[Job]]:
+def _groups(lengths: Mapping[Job, int], most: int) -> list[list[Job]]:
     groups: list[list[Job]] = []
     for job, length in lengths.items():
-        if not groups or sum(map(lengths.__getitem__, groups[-1])) + length > _GROUP_TOKENS:
+        if not groups or sum(map(lengths.__getitem__, groups[-1])) + length > most:
             groups.append([])
         groups[-1].append(job)
     return groups

@@ -52,19 +52,26 @@ def vision_graph(layers: Layers, layout: Layout, count: int = -1) -> ov.Model:
     return ov.Model([features], [patches, positions])
 
 
-def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
-    """New tokens to their last hidden states, their keys and values, and some of their queries.
+def text_graph(layers: Layers, layout: Layout, memory: ov.Type, *, words: bool = True) -> ov.Model:
+    """New tokens to their keys and values; for `words`, last hidden states and some queries too.
 
-    Which new and past tokens each one sees is all in the mask, so one pass serves a whole tree of
-    prompts. Keys and values are laid out as token, 2 × layer, head, channel.
+    Attention runs in padded lanes, so one pass serves a whole tree of prompts. For each lane,
+    `slots` picks its past from all keys and values, `rows` picks its new tokens, and `mask` says
+    which of both each one sees. `places` finds each new token in the lanes again.
+    Keys and values are laid out as 2 × layer, head, token, channel.
     """
     weights = layers.weights
     width = weights.stored(EMBEDDINGS).shape[1]
     heads, groups, size = layout.heads, layout.key_heads, layout.head_size
     tokens = op.parameter([1, -1, width], np.float32)
     cos, sin = (op.parameter([1, -1, 1, size], np.float32) for _ in range(2))
-    mask = op.parameter([1, 1, -1, -1], np.float32)
-    past = [op.parameter([1, -1, groups, size], memory) for _ in range(2 * layout.layers)]
+    mask = op.parameter([-1, -1, -1], np.float32)
+    slots, rows, places = (op.parameter([-1] * rank, np.int32) for rank in (2, 2, 1))
+    past = [op.parameter([groups, -1, size], memory) for _ in range(2 * layout.layers)]
+    # The heads that share keys count as further tokens.
+    hides = op.concat([op.unsqueeze(mask, np.array([0, 3]))] * (heads // groups), 3)
+    last = op.gather(op.shape_of(mask, "i32"), np.array([2]), 0)
+    hides = op.reshape(hides, op.concat([np.array([0, 0, -1], np.int32), last], 0), True)
 
     def normed(x: ov.Node, name: str) -> ov.Node:
         mean = op.reduce_mean(op.power(x, constant(2)), np.array([-1]), True)
@@ -72,8 +79,15 @@ def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
         return constant(weights[f"{name}.weight"]) * (x * scale)
 
     def rotated(x: ov.Node) -> ov.Node:
-        first, second = op.split(x, np.array(3), 2).outputs()
-        return x * cos + op.concat([second, first], 3) * sin
+        # Written as OpenVINO expects it, so that it becomes one kernel.
+        first, second = (
+            op.slice(x, *(np.array([value]) for value in (start, stop, 1, 3)))
+            for start, stop in [(0, size // 2), (size // 2, 2**63 - 1)]
+        )
+        return x * cos + op.concat([second * constant([[[[-1]]]]), first], -1) * sin
+
+    def by_group(x: ov.Node, channels: int = size) -> ov.Node:
+        return op.transpose(op.reshape(x, [-1, groups, channels], False), [1, 0, 2])
 
     x = tokens
     left: list[ov.Node] = []
@@ -85,25 +99,29 @@ def text_graph(layers: Layers, layout: Layout, memory: ov.Type) -> ov.Model:
             op.reshape(part, [0, 0, -1, size], True)
             for part in layers.linear(normed(x, f"{at}.input_layernorm"), *projections)
         )
-        query, key = rotated(query), rotated(key)
+        query, key, value = rotated(query), by_group(rotated(key)), by_group(value)
         if index in pointing_layers(layout.layers):
             queries.append(op.convert(query, memory))
         left += [op.convert(key, memory), op.convert(value, memory)]
         key, value = (
-            op.transpose(op.concat([op.convert(old, "f32"), new], 1), [2, 0, 1, 3])
-            for old, new in zip(past[2 * index :], (key, value), strict=False)
+            op.convert(op.concat([op.gather(old, slots, 1), op.gather(new, rows, 1)], 2), "f32")
+            for old, new in zip(past[2 * index :], left[-2:], strict=False)
         )
-        query = op.reshape(query, [-1, groups, heads // groups, size], False)
-        scores = op.matmul(op.transpose(query, [1, 2, 0, 3]), key, False, True)
-        attention = op.softmax(scores * constant(size**-0.5) + mask, 3)
-        mixed = op.transpose(op.matmul(attention, value, False, False), [2, 0, 1, 3])
-        mixed = op.reshape(mixed, [1, -1, heads * size], False)
+        query = op.gather(by_group(query, heads // groups * size), rows, 1)
+        scores = op.matmul(op.reshape(query, [0, 0, -1, size], True), key, False, True)
+        attention = op.softmax(scores + hides, 3)
+        mixed = op.matmul(attention, value, False, False)
+        mixed = op.gather(op.reshape(mixed, [groups, -1, heads // groups * size], False), places, 1)
+        mixed = op.reshape(op.transpose(mixed, [1, 0, 2]), [1, -1, heads * size], False)
         x = x + layers.linear(mixed, f"{at}.self_attn.o_proj")[0]
         gate, up = layers.linear(
             normed(x, f"{at}.post_attention_layernorm"), f"{at}.mlp.gate_proj", f"{at}.mlp.up_proj"
         )
         x = x + layers.linear(op.swish(gate) * up, f"{at}.mlp.down_proj")[0]
-    return ov.Model([normed(x, f"{TEXT}.norm"), *left, *queries], [tokens, cos, sin, mask, *past])
+    outputs = [op.reshape(op.concat(left, 0), [len(left), groups, -1, size], False)]
+    if words:  # without these, the last layer stops at its keys and values
+        outputs += [normed(x, f"{TEXT}.norm"), op.concat(queries, 0)]
+    return ov.Model(outputs, [tokens, cos, sin, mask, slots, rows, places, *past])
 
 
 def head_graph(layers: Layers) -> ov.Model:

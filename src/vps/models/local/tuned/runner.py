@@ -27,8 +27,10 @@ class Runner:
         return outputs
 
 
-def load_runner(core: ov.Core, path: Path) -> Runner:
+def load_runners(core: ov.Core, path: Path, streams: int = 1) -> list[Runner]:
+    """One for each stream. They share the weights, and each has its own part of the cores."""
     with path.open("rb") as file:
         mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
     blob = ov.Tensor(np.frombuffer(mapped, np.uint8), shared_memory=True)
-    return Runner(core.import_model(blob, "CPU"), mapped)
+    model = core.import_model(blob, "CPU", {"NUM_STREAMS": streams} if streams > 1 else {})
+    return [Runner(model, mapped) for _ in range(streams)]
