@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 import torch
 from grpo_tools import learned, prepared, trained
+from standin import standin
+from training_tools import tiny
+from vllm_standin import vllm
 
 from vps import evaluation
 from vps.errors import InputError
@@ -169,6 +172,25 @@ def test_joint_then_main_only_steps_on_qwen_with_grids_and_crops(tmp_path, scrip
         ("main", 4),
         ("reader", 4),
     ]
+
+
+def test_a_rollout_server_gets_each_new_adapter_and_a_frozen_reader_reads(config):
+    def say(seen):
+        if seen.body["model"] != "base":
+            used.add(server.adapters[seen.body["model"]])
+        return f"Answer: {'red' if seen.body['seed'] % 2 else 'blue'}"
+
+    used = set()
+    with vllm(tiny("smolvlm"), say) as server, standin(lambda _: RECORD) as reader:
+        changes = [f"rollouts.server={server.model}", f"search.reader.name={reader.model}"]
+        changes += ["search.strategy=grid", "search.forced_grid=true", "search.report=dense"]
+        changes += ["batch.tasks=1", "rollouts.max_tokens=20", "validation.every=0"]
+        with pytest.raises(InputError, match="log-probabilities differ"):  # it makes them up
+            trained(config, "served", *changes)
+        run = trained(config, "served", *changes, "optimiser.max_drift=99")
+    assert len(used) == 2 and not server.adapters
+    assert len(reader.seen) == 3 * 9  # one grid for each group
+    assert server.url not in (run / "checkpoint" / "vps.json").read_text()
 
 
 def test_uniform_groups_are_dropped_and_replaced(config):

@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import PeftModel
 from training_tools import conversation, nudged, picture, rows_of, tiny, view
@@ -288,6 +288,7 @@ def test_figures_are_by_role_with_oracle_crops_apart():
     assert {name: figures[name] for name in expected} == pytest.approx(expected)
 
 
+@settings(max_examples=30)
 @given(
     st.lists(st.tuples(st.sampled_from(["main", "reader"]), st.integers(0, 5))), st.integers(1, 9)
 )

@@ -7,6 +7,7 @@ from statistics import fmean
 import torch
 
 from vps.errors import InputError
+from vps.training.attention import takes_trees
 from vps.training.grpo.batching import Item, items_of, mini_batches, passes
 from vps.training.grpo.config import GrpoConfig
 from vps.training.grpo.figures import Figures
@@ -14,7 +15,6 @@ from vps.training.grpo.objective import Terms, token_terms
 from vps.training.grpo.optimiser import Optimiser
 from vps.training.grpo.outcomes import Outcome
 from vps.training.grpo.processes import Processes
-from vps.training.passes import takes_trees
 from vps.training.policy import Policy
 from vps.training.rows import Role, Row
 
