@@ -71,7 +71,9 @@ def _evidence(search: Search, reply: str, answer: str) -> list[tuple[Region, str
     listed = "\n".join(_EVIDENCE.findall(reply)).splitlines()
     lines = [line.removesuffix(_answer_within(line)) for line in listed]
     saw_nothing = bool(_NOT_SEEN.match(answer)) and not _SEEN_AFTER_ALL.search(answer)
-    if cited := [citation for line in lines for citation in _citations(search, line)]:
+    cited = [citation for line in lines for citation in _citations(search, line)]
+    unseen = set(search.episode.unseen_pages) if cited else set()
+    if cited := [(r, note) for r, note in cited if (r.source, r.page) not in unseen]:
         if search.episode.strategy == "guided":  # it cites crops that it has checked
             return cited
         return [
@@ -109,8 +111,7 @@ def _citations(search: Search, line: str) -> list[tuple[Region, str]]:
             pages = search.pages
             page = pages[int(number or named[0]) if len(pages) > 1 else min(pages)]
             box = search.coordinates(page).read([float(n) for n in re.findall(_NUMBER, numbers)])
-            if (page.whole.source, page.whole.page) not in search.episode.unseen_pages:
-                cited.append((page.whole.at(box), note))
+            cited.append((page.whole.at(box), note))
     return cited
 
 

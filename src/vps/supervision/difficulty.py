@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -17,6 +17,7 @@ from vps.evaluation.lines import digest
 from vps.evaluation.records import INSTRUCTIONS, PASS, TileCase, local_reward
 from vps.evaluation.runner import Load, Runner
 from vps.evaluation.storage import locked, replacing
+from vps.geometry import Frame
 from vps.images import Picture, open_picture
 from vps.models import Model, open_model
 from vps.search import Agent
@@ -108,12 +109,13 @@ def filter_tasks(
 
     async def work(task: Task, load: Load) -> Made[Kept]:
         made = Made[Kept](considered=1)
-        if task.extra["split"] == "validation":
-            made.rows.append(Kept(id=task.id))
-        else:
-            options.sort(made, task.id, [bool(line.correct) for line in stored.of(task, count)])
-        if made.rows and isinstance(task.image, bytes):
-            with await open_picture(task.image, decode=False) as picture:
+        with await open_picture(task.image, decode=False) as picture:
+            if task.extra["split"] == "validation":
+                made.rows.append(Kept(id=task.id))
+            else:
+                lines = stored.of(task, picture.source, count)
+                options.sort(made, task.id, [bool(line.correct) for line in lines])
+            if made.rows and isinstance(task.image, bytes):
                 made.rows[0].image = (await picture.save(out / "images")).name
         return made
 
@@ -177,16 +179,24 @@ async def filter_tiles(
     )
 
 
+def tile_case(
+    tile: LabelledTile, frame: Frame, pictures: Mapping[str, Picture], *, judged: bool
+) -> TileCase:
+    """What a reply is rewarded against: the tile's label, unless a judge is to look."""
+    label = tile.record
+    targets = [label.bbox or tile.view.region.box] if label.useful else []
+    asked = tile.question, tile.options, tile.query, pictures
+    return TileCase(tile.view, frame, None if judged else targets, *asked)
+
+
 async def _rate(
     agent: Agent, judge: Model | None, tile: LabelledTile, picture: Picture, seeds: range
 ) -> list[bool]:
-    pictures, label = {picture.source.id: picture}, tile.record
+    pictures = {picture.source.id: picture}
     # Unconstrained, as in training: a server that enforces the schema would hide slips.
     request = replace(reader_request(agent, tile, pictures), schema=None)
-    labelled = [label.bbox or tile.view.region.box] if label.useful else []
-    targets = None if judge and not tile.boxes else labelled
     frame = reader_coordinates(agent, tile.view).frame
-    case = TileCase(tile.view, frame, targets, tile.question, tile.options, tile.query, pictures)
+    case = tile_case(tile, frame, pictures, judged=bool(judge and not tile.boxes))
 
     async def right(seed: int) -> bool:
         reply = await agent.reader.generate(replace(request, seed=seed))

@@ -14,7 +14,7 @@ from vps.evaluation.config import Config, Plan
 from vps.evaluation.evaluating import OnProgress, run
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line, content_of
-from vps.evaluation.planning import _sha256 as image_sha256
+from vps.images import Source
 from vps.search import Agent
 from vps.tasks import Task, TaskSet
 
@@ -72,14 +72,14 @@ class Stored:
                         name = _Named.model_validate_json(text).id
                         self._places[name].append(file.tell() - len(text))
 
-    def of(self, task: Task, count: int) -> list[Line]:
+    def of(self, task: Task, image: Source, count: int) -> list[Line]:
         """The first `count`, scored against this very task. Raises VpsError if any is missing."""
         lines = []
         for place in self._places.get(task.id, ()):
-            with self._folder.episodes.path.open("rb") as file:
+            with self._folder.episodes.path.open("rb") as file, suppress(ValidationError):
                 file.seek(place)
                 lines.append(Line.model_validate_json(file.readline()))
-        asked = lines and (content_of(task, image_sha256(task.image)), task.answer)
+        asked = content_of(task, image.sha256), task.answer
         lines = [line for line in lines if line.score and (line.content, line.task.answer) == asked]
         if len(lines) < count:
             lack = f"{self._folder.path} has {len(lines)} of {count} scored episodes of this task."

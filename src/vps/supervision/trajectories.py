@@ -115,13 +115,13 @@ class _Export:
             reason = "the task has no gold answer"
             made.dropped = [Dropped(id=f"{task.id}/{n + 1}", reason=reason) for n in range(count)]
             return made
-        lines: Sequence[Line | None] = (
-            self.stored.of(task, count) if self.stored else [None] * count
-        )
         picture = await open_picture(
             task.image, pages=settings.pages, dpi=settings.dpi, decode=False
         )
         with picture:
+            lines: Sequence[Line | None] = [None] * count
+            if self.stored:
+                lines = self.stored.of(task, picture.source, count)
             for repeat, line in enumerate(lines, 1):
                 name, episode = (
                     f"{task.id}/{repeat}",
@@ -197,7 +197,7 @@ class _Export:
         portable = []
         for message in messages:
             ids |= {call.id: f"call{next(calls)}" for call in message.calls}
-            changes = {
+            changes: dict[str, object] = {
                 "calls": tuple(
                     ToolCall(id=ids[call.id], name=call.name, arguments=call.arguments)
                     for call in message.calls

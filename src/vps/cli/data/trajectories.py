@@ -58,6 +58,8 @@ def trajectories(
     student, agent = load_settings(**flags), None
     if stored and (teacher or guided):
         raise InputError("--from runs no model; leave out --teacher and --guided.")
+    if not (teacher or guided) and flags.keys() & {"judge", "budget"}:
+        raise InputError("A judge and a budget are for a teacher; name one with --teacher.")
     if teacher or guided:
         own = labeller(teacher, student.concurrency).settings if teacher else Settings()
         agent = Agent(own.model_copy(update={"strategy": "guided" if guided else None}))
