@@ -165,8 +165,10 @@ def test_a_forced_grid_is_read_once_and_greedily_by_a_frozen_reader(running):
     with standin(lambda _: json.dumps(NOTHING)) as reader:
         options = {"forced_grid": True, "reader": reader.model}
         with running(script(RED), **options) as (collector, server):
+            collector.collect([task()], 3, 0)
+            collector.refresh(1)
             server.seen.clear()
-            (group,) = collector.collect([task()], 3, 0)
+            (group,) = collector.collect([task()], 3, 1)
     assert [body["temperature"] for body in reader.requests] == [0] * 9
     assert [seen.tools for seen in server.seen] == [["grid_search"]] * 3
     assert all("zoom" not in seen.text and "r3c3" in seen.results[0] for seen in server.seen)

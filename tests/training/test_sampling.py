@@ -6,10 +6,12 @@ from functools import cache
 
 import pytest
 import torch
-from training_tools import conversation, nudged, picture, tiny
+from training_tools import conversation, nudged, picture, tiny, view
 
-from vps.models import Reply
+from vps.models import Message, Reply
 from vps.settings import ModelSettings, Settings
+from vps.supervision.derive import derive_record
+from vps.supervision.examples import LabelledTile
 from vps.tasks import Task
 from vps.training.policy import Policy, PolicyConfig
 from vps.training.rollouts.actor import Actor
@@ -61,6 +63,30 @@ def test_sampler_and_trainer_agree_on_log_probabilities(kind):
     assert replies[0].tokens.sampled != replies[1].tokens.sampled
     assert drift(policy, asked, replies, 0.7) < 1e-4
     assert drift(policy, asked, replies, 1.0) > 0.1
+
+
+def test_a_view_of_several_tiles_is_read_as_the_trainer_reads_it():
+    shown = Message(role="user", parts=(view(0, 640), "And this?", view(8, 64)))
+    policy, asked = policy_of("smolvlm"), [replace(requests(1)[0], messages=[shown])]
+    assert drift(policy, asked, sample(policy, asked, 1.0, most=3), 1.0) < 1e-4
+
+
+def test_a_tile_may_come_twice_in_one_batch(tmp_path):
+    tile = LabelledTile(
+        **dict.fromkeys(("id", "task", "question", "tile_id", "labeller"), "x"),
+        split="train",
+        sources=[picture().source],
+        view=view(0, 64),
+        grid=3,
+        candidate="edge",
+        record=derive_record(Task(id="x", image=b"", question="x"), view(0, 64)),
+    )
+    policy, rollouts = policy_of("smolvlm"), RolloutSettings(max_tokens=3)
+    collector = Collector(policy, Settings(), rollouts, RewardSettings(), tmp_path)
+    first, second = collector.collect([tile, tile], 2, 0)
+    collector.close()
+    assert first == second
+    assert [(s.reward, s.unfinished, s.truncated) for s in first.samples] == [(0, True, True)] * 2
 
 
 def test_each_role_samples_from_its_own_adapter():

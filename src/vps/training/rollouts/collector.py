@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from vps.errors import InputError, ModelFailure, Outage
 from vps.evaluation.records import PASS
@@ -68,7 +69,7 @@ class Collector:
         self._shared = None
         # In process, a tree decodes the policy's identical greedy replies once in any case.
         if self._shares and (settings.reader.name or rollouts.server):
-            nested = self._shared = SharedReader(nested)
+            nested = self._shared = SharedReader(nested, frozen=bool(settings.reader.name))
         self._agent = Agent(settings, main=self._main, reader=nested)
         self._tile_agent = Agent(settings, main=self._main, reader=self._reader)
         self._open = ExitStack()
@@ -130,7 +131,7 @@ class Collector:
     ) -> list[Group]:
         self._sampler.begin()
         if self._shared:
-            self._shared.forget()
+            self._shared.begin()
         if tasks := [prompt for prompt in prompts if isinstance(prompt, Task)]:
             self._rewards.check(tasks)
             await self._agent.prepare()
@@ -202,9 +203,10 @@ class Collector:
     async def _read(self, tile: LabelledTile, picture: Picture, seed: int) -> Sample:
         pictures = {picture.source.id: picture}
         request = reader_request(self._tile_agent, tile, pictures)
+        request = replace(request, seed=seed, owner=uuid4().hex)
         with self._sampler.playing():
             try:
-                reply = await self._reader.generate(replace(request, seed=seed, owner=str(seed)))
+                reply = await self._reader.generate(request)
             except ModelFailure as error:  # it would fail for each response, in every epoch
                 raise InputError(f"The tile {tile.id!r} cannot be read. {error}") from None
         frame = reader_coordinates(self._tile_agent, tile.view).frame

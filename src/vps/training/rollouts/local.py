@@ -22,10 +22,10 @@ from vps.training.rollouts.actor import Actor, Sampler
 from vps.training.rollouts.tree import Tree, grows_trees
 from vps.training.rows import Role, Row
 
+_PROMPTS = 48  # at once in a tree, which holds logits for all of their guesses
 _BATCH = 64  # replies at once, where they cannot share a tree
 _REMEMBERED = 96  # replies of each role, to guess from
 _LEAD_IN = 16  # tokens of its prompt that are kept with each
-_WORTH_A_GUESS = 0.5
 
 
 class _Asked(NamedTuple):
@@ -98,14 +98,16 @@ class LocalSampler(Sampler):
 
     def _write(self, adapter: Role, prompts: Sequence[tuple[Row, list[Draft]]]) -> None:
         model = self._policy.model
-        if grows_trees(model):
-            if adapter not in self._trees:
-                self._trees[adapter] = Tree(model, self._see, self._guess)
-            self._trees[adapter].write_replies(prompts)
-            return
-        step = max(1, _BATCH // max(len(drafts) for _, drafts in prompts))
+        if grows_trees(model) and adapter not in self._trees:
+            self._trees[adapter] = Tree(model, self._see, self._guess)
+        tree = self._trees.get(adapter)
+        step = _PROMPTS if tree else max(1, _BATCH // max(len(drafts) for _, drafts in prompts))
         for start in range(0, len(prompts), step):
-            write_replies(model, [(self._inputs(row), own) for row, own in prompts[start:][:step]])
+            part = prompts[start:][:step]
+            if tree:
+                tree.write_replies(part)
+            else:
+                write_replies(model, [(self._inputs(row), drafts) for row, drafts in part])
 
     def _inputs(self, row: Row) -> batch.Row:
         encoder = self._policy.encoder
@@ -128,8 +130,8 @@ class LocalSampler(Sampler):
             features = self._features[key] = found._replace(layers=layers)
         return features
 
-    def _guess(self, row: Row, draft: Draft) -> list[int]:
-        return self._drafter.propose([*row.ids, *draft.ids], _WORTH_A_GUESS)
+    def _guess(self, ids: Sequence[int], least: float) -> list[int]:
+        return self._drafter.propose(ids, least)
 
     def _remember(self, asked: Sequence[_Asked]) -> None:
         replies = {(one.row.role, (*one.row.ids[-_LEAD_IN:], *one.draft.ids)): 0 for one in asked}

@@ -4,17 +4,26 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
+from cachetools import LRUCache
+
 from vps.models import Model, Reply, Request
+
+_KEPT = 50_000  # replies
 
 
 class SharedReader(Model):
-    def __init__(self, reader: Model) -> None:
+    def __init__(self, reader: Model, frozen: bool) -> None:
         reader.settings = reader.settings.model_copy(update={"temperature": 0})
         self._reader, self.name, self.settings = reader, reader.name, reader.settings
-        self._replies: dict[str, asyncio.Future[Reply]] = {}
+        self._asking: dict[int, asyncio.Future[Reply]] = {}
+        self._replies = LRUCache[int, Reply](_KEPT)
+        self._frozen = frozen
 
-    def forget(self) -> None:
-        self._replies.clear()
+    def begin(self) -> None:
+        """Before each round of searches. What a frozen reader has said stays true."""
+        self._asking.clear()
+        if not self._frozen:
+            self._replies.clear()
 
     async def prepare(self) -> None:
         await self._reader.prepare()
@@ -36,7 +45,11 @@ class SharedReader(Model):
     async def _once(
         self, request: Request, continuations: Sequence[str], ask: Callable[[], Awaitable[Reply]]
     ) -> Reply:
-        key = repr((request.messages, request.max_tokens, continuations))
-        if key not in self._replies:
-            self._replies[key] = asyncio.ensure_future(ask())
-        return await asyncio.shield(self._replies[key])  # one search may give up, and others not
+        key = hash(repr((request.messages, request.max_tokens, continuations)))
+        if reply := self._replies.get(key):
+            return reply
+        if key not in self._asking:
+            self._asking[key] = asyncio.ensure_future(ask())
+        reply = await asyncio.shield(self._asking[key])  # one search may give up, and others not
+        self._replies[key] = reply
+        return reply

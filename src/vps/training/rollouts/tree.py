@@ -1,6 +1,6 @@
 """Decoding over a tree of tokens, in which no start that replies share is computed twice.
 
-A step of a small model costs as much as fifty more tokens in it. So each pass takes the new tokens
+A step of a small model costs as much as dozens of tokens. So each pass takes the new tokens
 of every reply with no padding, and a guess at what follows them, which is checked as it is drawn.
 """
 
@@ -17,6 +17,7 @@ from vps.models.local.general.sampling import draw_next
 from vps.training.attention import Block
 from vps.training.rows import Row
 
+_PASS_COST = 60  # tokens that take as long as an empty pass
 _PASS_TOKENS = 512  # many more fall out of a CPU's cache
 _BLOCK = 128  # queries that attend together
 _KEPT_BYTES = 2**30
@@ -60,8 +61,9 @@ class Tree:
         self,
         model: Any,
         see: Callable[[Row, View], Features],
-        guess: Callable[[Row, Draft], Sequence[int]],
+        guess: Callable[[Sequence[int], float], Sequence[int]],
     ) -> None:
+        """`guess` continues some ids for as long as it is right with the given chance."""
         self._model, self._see, self._guess = model, see, guess
         self._memory = _Memory()
         self._hidden = torch.empty(0)
@@ -77,7 +79,9 @@ class Tree:
             self.clear()
         live = [(row, [(self._read(row), drafts)]) for row, drafts in prompts]
         while live:
-            tips = list({tip: 0 for row, branches in live for tip in self._extend(row, branches)})
+            width = sum(len(branches) for _, branches in live)
+            least = max(0.25, width / (width + _PASS_COST))  # at which a guess pays for itself
+            tips = list({tip: 0 for prompt in live for tip in self._extend(*prompt, least)})
             self._compute()
             scores = self._model.get_output_embeddings()(self._hidden[tips])
             logits = dict(zip(tips, scores, strict=True))
@@ -103,14 +107,14 @@ class Tree:
         self._close_block(first, [path])
         return path
 
-    def _extend(self, row: Row, branches: Sequence[Branch]) -> list[int]:
+    def _extend(self, row: Row, branches: Sequence[Branch], least: float) -> list[int]:
         """Add each branch's latest token and a guess. Returns the nodes that may be drawn from."""
         first, paths, tips = len(self._nodes), [], []
         for path, (draft, *_) in branches:
             if draft.ids:
                 self._append(path, draft.ids[-1], draft.ids[-1])
             longer = list(path)
-            for token in self._guess(row, draft):
+            for token in self._guess([*row.ids, *draft.ids], least):
                 self._append(longer, token, token)
             paths.append(longer)
             tips += longer[len(path) - 1 :]
