@@ -1,11 +1,10 @@
 """COCO-style detection labels, and the photos that they name."""
 
 import json
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from vps.errors import InputError
 from vps.geometry import Box, Size
@@ -25,16 +24,12 @@ class Photo(NamedTuple):
 
 
 def is_coco(file: Path) -> bool:
-    """A table of tasks is an array or has an object on each line; this is one object."""
-    if file.suffix.lower() != ".json" or not file.is_file():
-        return False
+    """Goes by its keys without parsing it, so that a damaged one is reported as what it is."""
     try:
-        with file.open("rb") as stream:
-            if b"{" not in stream.read(4096).partition(b"[")[0]:
-                return False
-        return "annotations" in (found := json.loads(file.read_bytes())) and "question" not in found
-    except (OSError, ValueError, RecursionError):
+        text = file.read_bytes() if file.suffix.lower() == ".json" else b""
+    except OSError:
         return False
+    return b'"annotations"' in text and b'"images"' in text and b'"question"' not in text
 
 
 def read_coco(file: Path, files: Iterable[Path]) -> list[Photo]:
@@ -44,21 +39,20 @@ def read_coco(file: Path, files: Iterable[Path]) -> list[Photo]:
         by_name[path.name.lower()].append(path)
     try:
         coco = json.loads(file.read_bytes())
-        names = {str(kind["id"]): str(kind["name"]).strip() for kind in coco["categories"]}
+        names = {str(kind["id"]): _name(kind["name"]) for kind in coco["categories"]}
         labels: dict[str, list[Label]] = {str(image["id"]): [] for image in coco["images"]}
         if len(labels) < len(coco["images"]):
             raise InputError(f"{file} gives two images one id; number them again.")
         for number, label in enumerate(coco["annotations"], 1):
-            x, y, width, height = edges = [float(value) for value in label["bbox"]]
             kind, image = str(label["category_id"]), str(label["image_id"])
-            if not math.isfinite(sum(edges)) or min(width, height) < 0:
-                raise InputError(f"{file}, annotation {number}: bbox is not [x, y, width, height].")
             if image not in labels:  # a subset that was cut from the images alone
                 continue
             if kind not in names:
                 raise InputError(f"{file}, annotation {number}: no category has the id {kind}.")
+            if (box := _box(label.get("bbox"))) is None:
+                raise InputError(f"{file}, annotation {number}: bbox is not [x, y, width, height].")
             crowd = str(label.get("iscrowd")).lower() in ("1", "1.0", "true")
-            labels[image].append(Label(names[kind], Box.around(x, y, x + width, y + height), crowd))
+            labels[image].append(Label(names[kind], box, crowd))
         return [
             Photo(
                 name := image["file_name"].replace("\\", "/"),
@@ -72,6 +66,20 @@ def read_coco(file: Path, files: Iterable[Path]) -> list[Photo]:
         raise InputError(f"Cannot read {file} as COCO object labels: {error} is missing.") from None
     except (OSError, ValueError, TypeError, AttributeError, OverflowError) as error:
         raise InputError(f"Cannot read {file} as COCO object labels: {error}.") from None
+
+
+def _box(cell: Any) -> Box | None:
+    try:
+        x, y, width, height = map(float, cell)
+        return Box.around(x, y, x + width, y + height) if min(width, height) >= 0 else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _name(cell: object) -> str:
+    if not isinstance(cell, str | int):
+        raise ValueError("a category has no name")
+    return " ".join(str(cell).replace("\0", "").split())
 
 
 def _find(file: Path, name: str, by_name: dict[str, list[Path]]) -> Path | None:

@@ -62,7 +62,7 @@ def lineage_of(path: Path) -> Lineage | None:
     if lineage := read_lineage(path):
         return lineage
     above = read_lineage(path.absolute().parent)
-    return above if above and path.name in above.adapters.values() else None
+    return above if above and above.per_role and path.name == "reader" else None
 
 
 def exposure(name: str, lineage: Lineage, gallery: Gallery) -> Album:

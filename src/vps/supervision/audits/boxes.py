@@ -1,5 +1,6 @@
 """How well two labellings of the same tasks agree on their boxes."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -56,10 +57,11 @@ def audit_boxes(a: str | Path, b: str | Path, by: str = "source") -> BoxAudit:
         raise InputError(f"{a} and {b} have no id in common; label the same tasks in both.")
     if by != "source" and not any(row.source for row in [*first.values(), *second.values()]):
         raise InputError(f"Neither {a} nor {b} has a column {by!r}; check --by.")
-    cases, skipped = [], []
+    cases, skipped, spellings = [], [], dict[str, str]()
     for name in first | second:
         ours, theirs = first.get(name), second.get(name)
         source = (ours and ours.source) or (theirs and theirs.source) or "unnamed"
+        source = spellings.setdefault(_folded(source), source)
         if not ours or not theirs:
             reason = f"only {'A' if ours else 'B'} has the id"
         elif ours.question and theirs.question and ours.question != theirs.question:
@@ -110,7 +112,7 @@ def is_bare(path: Path) -> bool:
             first = next(rows, None)
     except InputError:
         return False
-    return bool(first and first.values.keys().isdisjoint(["question", "query", "prompt", "what"]))
+    return not first or (first.values.keys().isdisjoint(["question", "query", "prompt", "what"]))
 
 
 def _labelling(source: str | Path, by: str) -> Iterator[Labelled]:
@@ -118,7 +120,7 @@ def _labelling(source: str | Path, by: str) -> Iterator[Labelled]:
     if not is_bare(path):
         for task in load_tasks(path):
             cell = {"category": task.category, "group": task.group}.get(by, task.extra.get(by))
-            question = " ".join(task.question.casefold().split())
+            question = _folded(task.question)
             yield Labelled(task.id, task.boxes, None if cell is None else str(cell), question)
         return
     rows: dict[str, Labelled] = {}
@@ -130,6 +132,10 @@ def _labelling(source: str | Path, by: str) -> Iterator[Labelled]:
     if not any(row.boxes for row in rows.values()):
         raise InputError(f"{source} needs a column boxes, with [x1, y1, x2, y2] in pixels.")
     yield from rows.values()
+
+
+def _folded(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def _apart(case: Case) -> float:

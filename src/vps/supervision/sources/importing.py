@@ -120,9 +120,9 @@ def _read(
         return detection_drafts(path, images, per_image, seed)
     if is_zwz(path):
         return zwz_drafts(path, images, out.absolute() / "images", limit)
+    tasks = load_tasks(path, seed=seed)
     if images:
         raise InputError(f"{path} names its own images; --images is for COCO and ZwZ-RL-VQA.")
-    tasks = load_tasks(path, seed=seed)
     return Drafts(tasks.format, tasks.read, [])
 
 

@@ -85,7 +85,12 @@ class Proposer:
         """The box as the check saw it, or what is wrong with it."""
         page = search.pages[1].whole
         view = search.detail("reader", page.at(crop_around(box, page.box)), search.tile_pixels)
-        record = await read_tile(search, Tile(id="crop", view=view), None)
+        # A model that only scores can say whether a thing is there, but not what a question needs.
+        scores = search.settings.reading == "score"
+        sought = [step.query for step in episode.steps if step.query and scores]
+        queries: list[str | None] = [*dict.fromkeys(sought)] or [None]
+        records = await together(read_tile(search, Tile(id="crop", view=view), q) for q in queries)
+        record = max(records, key=lambda record: record.confidence)
         if not record.useful:
             return "the crop does not show what is asked about"
         # A crop may hold only one of two things compared, and a scoring reader gives no answer.
@@ -96,7 +101,7 @@ class Proposer:
             )
         if not await self._is_right(task, episode):
             return "the answer read from the box is wrong"
-        seen = record.bbox if search.settings.reading == "json" else None
+        seen = None if scores else record.bbox
         if seen and not seen.intersection(box):
             return "the evidence lies beside the box"
         return seen or box

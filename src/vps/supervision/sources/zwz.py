@@ -8,6 +8,7 @@ import tarfile
 from collections import defaultdict
 from collections.abc import Collection
 from contextlib import closing
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -31,8 +32,8 @@ _MENTIONS_BOX = re.compile(r"\bbounding box|\b(?:in|inside|within|by) the red bo
 
 def is_zwz(table: Path) -> bool:
     try:
-        with closing(read_rows(table, _COLUMNS)) as rows:
-            return next(rows, None) is not None
+        with closing(read_rows(table)) as rows:
+            return any(row.values.keys() >= set(_COLUMNS) for row in islice(rows, 5))
     except InputError:
         return False
 
