@@ -80,7 +80,7 @@ def main():
             total["own"] += middle - start
             total["plain"] += time.process_time() - middle
         print(
-            f"{examples[0].role}: {total['examples']} examples, {total['tokens']:,} distinct tokens;"
+            f"{examples[0].role}: {total['examples']} examples, {total['tokens']:,} tokens;"
             f" {total['own']:.1f} core-seconds ({total['tokens'] / total['own']:.0f} tokens each)"
             f" against {total['plain']:.1f}: {total['plain'] / total['own']:.2f}×;"
             f" summed loss {total['own loss']:.0f} and {total['plain loss']:.0f}"

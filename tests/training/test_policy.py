@@ -8,6 +8,7 @@ from training_tools import conversation, nudged, rows_of, tiny
 from vps import background
 from vps.errors import InputError
 from vps.models import family_of
+from vps.models.local import open_local
 from vps.models.local.checkpoints import find_checkpoint
 from vps.models.local.general.encoding import encode
 from vps.models.local.general.engine import GeneralEngine
@@ -139,3 +140,15 @@ def test_a_frozen_towers_features_need_no_picture_the_second_time():
     first = policy(rows).log_probs
     blind = [replace(row, pictures={}) for row in rows]
     assert torch.equal(policy_of(tiny("qwen3_vl"))(blind).log_probs, first)
+
+
+def test_the_tuned_engine_reads_the_same_ids_and_features(tmp_path):
+    policy = nudged(Policy(PolicyConfig(model=str(tiny("smolvlm")), rank=4)))
+    model = open_local(ModelSettings(name=str(saved(policy, tmp_path / "c")), device="cpu"))
+    request, _ = conversation("red")[-1]
+    row = policy.encoder.prompt(request, ModelSettings())
+    row = row.then(policy.encoder.tokenizer.encode(" Answer", add_special_tokens=False))
+    reply = background.wait(model.score(request, ["Answer"]))
+    assert reply.usage.input_tokens == row.targets[0]
+    found, base = (policy([row], reference=plain).log_probs.sum() for plain in (False, True))
+    assert abs(found - reply.scores[0]) < 0.25 * abs(found - base)

@@ -1,5 +1,6 @@
 """The `vps` command: parsing and printing. Commands import their work late, to start quickly."""
 
+import gc
 import io
 import logging
 import sys
@@ -36,3 +37,5 @@ def main() -> None:
     except VpsError as error:
         remarks.print(plain(str(error)))
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # or Python walks through every loaded module before it exits

@@ -9,10 +9,10 @@ import torch
 
 from vps.errors import ModelFailure
 from vps.geometry import Size
-from vps.models.chat import Chat
 from vps.models.families import family_of
 from vps.models.local.general.encoding import encode
-from vps.models.local.prompt import takes_tools, write_text
+from vps.models.local.prompt import ProcessorTemplate, takes_tools, write_text
+from vps.models.local.tuned.layout import Layout
 from vps.models.messages import Message, Request
 from vps.settings import ModelSettings
 from vps.training.rows import Role, Row
@@ -26,29 +26,15 @@ class Placeholder(NamedTuple):
     grid: torch.Tensor | None  # Qwen's frames, rows and columns of patches
 
 
-class Encoder:
-    def __init__(self, processor: Any, config: Any) -> None:
-        self.processor, self.tokenizer = processor, processor.tokenizer
+class Encoder(ProcessorTemplate):
+    def __init__(self, processor: Any, config: Any, layout: Layout | None) -> None:
+        """With a `layout`, pictures take the tokens that the tuned engine gives them."""
+        super().__init__(processor, config)
+        self._layout = layout
         self.image_token: int = config.image_token_id
-        self.context: int = getattr(config.get_text_config(), "max_position_embeddings", 2**15)
-        added = self.tokenizer.added_tokens_decoder.values()
-        self.special_tokens = [token.content for token in added if token.special]
         self._family = family_of(config.model_type)
         self._takes_tools = takes_tools(self)
         self.placeholder = cache(self._placeholder)
-
-    def render(self, chat: Chat, thinking: bool | None) -> str:
-        """The template's text. A chat that ends with the assistant's turn is left closed."""
-        options = {} if thinking is None else {"enable_thinking": thinking}
-        text: str = self.tokenizer.apply_chat_template(
-            chat.messages,
-            tools=chat.tools or None,
-            chat_template=self.processor.chat_template,
-            add_generation_prompt=chat.messages[-1]["role"] != "assistant",
-            tokenize=False,
-            **options,
-        )
-        return text
 
     def prompt(self, request: Request, settings: ModelSettings, role: Role = "main") -> Row:
         """What a model with these settings reads for `request`. Nothing in it is a target."""
@@ -100,6 +86,9 @@ class Encoder:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _placeholder(self, size: Size) -> Placeholder:
+        if self._layout:  # which does not enlarge a small square, as the processor does
+            filled = self._layout.placeholder(size)
+            return Placeholder(filled, filled.count(self.processor.image_token), None)
         blank = np.zeros((size.height, size.width, 3), np.uint8)
         start = self.tokenizer.bos_token or ""
         inputs = encode(self.processor, start + self.processor.image_token, [blank])

@@ -81,7 +81,6 @@ class Policy(nn.Module):
         disable_fsdp_ram_efficient_loading()  # every process runs the model before it is sharded
         self.model, processor = load_pretrained(self.base, str(device), config.precision)
         self.model.requires_grad_(False)
-        self.encoder = Encoder(processor, self.model.config)
         use_block_attention(self.model)
         self._switch = lora.Switch()
         with torch.random.fork_rng(devices=[]):
@@ -89,6 +88,7 @@ class Policy(nn.Module):
             self._layers, frozen = self._adapt(config, starts)
         tuned = on_cpu and not config.precision
         self.sight = Sight(self.model, processor, self.base, frozen=frozen, tuned=tuned)
+        self.encoder = Encoder(processor, self.model.config, self.sight.layout)
         # FSDP shards by these. The tower stays in the root, as processes run it unequally often.
         blocks = self.model.get_decoder().modules()
         self._no_split_modules = sorted(
@@ -158,15 +158,10 @@ class Policy(nn.Module):
                     weights[key] = matrix.cpu().clone(memory_format=torch.contiguous_format)
         return weights
 
-    def save_adapter(self, folder: Path, role: Role = "main", write: bool = True) -> None:
-        """Write a bare PEFT folder. Under FSDP every process must call this, and one `write`."""
+    def save_adapter(self, folder: Path, role: Role = "main") -> None:
+        """Write a bare PEFT folder."""
         adapter = lora.Adapter(self.rank, self.alpha, self.weights(role))
-        if write:
-            lora.write_adapter(folder, adapter, self.base_name)
-
-    def load(self, folder: Path) -> None:
-        """Go on from a checkpoint of this same run. The reference stays as it is."""
-        self._fill(_read_adapters(folder))
+        lora.write_adapter(folder, adapter, self.base_name)
 
     def _slots(self, role: Role, reference: bool) -> lora.Slots:
         start = min(ROLES.index(role), self._starts - 1) if self._starts else None

@@ -30,6 +30,29 @@ class Template(Protocol):
     def render(self, chat: Chat, thinking: bool | None) -> str: ...
 
 
+class ProcessorTemplate:
+    """The chat template of a transformers processor."""
+
+    def __init__(self, processor: Any, config: Any) -> None:
+        self.processor, self.tokenizer = processor, processor.tokenizer
+        self.context: int = getattr(config.get_text_config(), "max_position_embeddings", 2**15)
+        added = self.tokenizer.added_tokens_decoder.values()
+        self.special_tokens: Collection[str] = [token.content for token in added if token.special]
+
+    def render(self, chat: Chat, thinking: bool | None) -> str:
+        """The template's text. A chat that ends with the assistant's turn is left closed."""
+        options = {} if thinking is None else {"enable_thinking": thinking}
+        text: str = self.tokenizer.apply_chat_template(
+            chat.messages,
+            tools=chat.tools or None,
+            chat_template=self.processor.chat_template,
+            add_generation_prompt=chat.messages[-1]["role"] != "assistant",
+            tokenize=False,
+            **options,
+        )
+        return text
+
+
 def write_prompt(
     request: Request, engine: Template, family: Family, *, native: bool, thinking: bool | None
 ) -> Prompt:

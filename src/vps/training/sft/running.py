@@ -83,7 +83,7 @@ def train(path: Path, assignments: Sequence[str] = ()) -> Path | None:
             log.info("Resuming after step %s.", step)
         with quiet(), writing(config.out):
             trainer = SftTrainer(policy, args, training, validation, record, publish)
-            trainer.train(resume_from_checkpoint=state and str(state))
+            trainer.train(resume_from_checkpoint=str(state) if state else None)
             publish()
     return folder if leads else None
 
