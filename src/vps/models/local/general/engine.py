@@ -18,6 +18,7 @@ from vps.models.local.general.features import Tower
 from vps.models.local.general.pretrained import load_pretrained, quiet
 from vps.models.local.general.sampling import chances_of, end_tokens, write_replies
 from vps.models.local.general.unbatched import log_probability, steer
+from vps.models.local.prompt import ProcessorTemplate
 
 _ONE_IMAGE = Chat([{"role": "user", "content": [{"type": "image"}]}], [], [])
 
@@ -27,10 +28,9 @@ class GeneralEngine(Engine):
         self.model, self.processor = load_pretrained(checkpoint, device, precision)
         config, self._tokenizer = self.model.config, self.processor.tokenizer
         self.model_type = config.model_type
-        self.context = getattr(config.get_text_config(), "max_position_embeddings", 2**15)
+        self._template = ProcessorTemplate(self.processor, config)
+        self.context, self.special_tokens = self._template.context, self._template.special_tokens
         self.batch = 16 if device == "cpu" else 64  # the largest grid
-        added = self._tokenizer.added_tokens_decoder.values()
-        self.special_tokens = [token.content for token in added if token.special]
         self._ends = end_tokens(self.model, self._tokenizer)
         takes = inspect.signature(self.model.forward).parameters
         usual = {"mm_encoder_outputs", "logits_to_keep", "position_ids"} <= set(takes)
@@ -41,16 +41,7 @@ class GeneralEngine(Engine):
                 module.register_forward_pre_hook(self._stop_if_unwanted)
 
     def render(self, chat: Chat, thinking: bool | None) -> str:
-        options = {} if thinking is None else {"enable_thinking": thinking}
-        text: str = self._tokenizer.apply_chat_template(
-            chat.messages,
-            tools=chat.tools or None,
-            chat_template=self.processor.chat_template,
-            add_generation_prompt=True,
-            tokenize=False,
-            **options,
-        )
-        return text
+        return self._template.render(chat, thinking)
 
     def knows(self, key: str) -> bool:
         return False  # the processor counts a view's tokens from its pixels
