@@ -109,7 +109,7 @@ def test_the_manifest_accounts_for_every_row(corpus):
 def test_replies_are_short_records_in_the_schemas_order(corpus):
     replies = {example.id: example.messages[-1].text for example in read_examples(corpus)}
     assert replies["mark/3/r1c1"] == (
-        '{"evidence":"mark","useful":true,"priority":2,"candidate_answer":null,'
+        '{"evidence":"Yes, mark","useful":true,"priority":2,"candidate_answer":null,'
         '"bbox":[0.2,0.3,0.5,0.7],"confidence":1}'
     )
     student = student_agent(load_settings(model=SMOL))

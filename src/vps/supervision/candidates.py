@@ -27,7 +27,7 @@ def pick_candidates(
     negatives: int,
     seed: str,
 ) -> list[tuple[Tile, Candidate]]:
-    """`others` are the image's other questions, and `seed` is the image's.
+    """`others` are the image's other questions.
 
     The hardest negatives show what another question asks about, so only the query tells them
     from positives. They cost least too, since a trainer encodes each view once.

@@ -14,26 +14,31 @@ WHOLE = 0.95
 VISIBLE = 8  # pixels as shown, along a thing's longer side
 LEGIBLE = 12  # pixels as shown, along the shorter side of a tight box around lettering
 
-NOTHING = Record(
-    useful=False, priority=0, evidence="", candidate_answer=None, bbox=None, confidence=0
-)
 _BOXES = TypeAdapter(list[tuple[float, float, float, float]])
 
 
 def derive_record(task: Task, view: View) -> Record:
     """What a faultless reader would say of `view`, when asked to look for `query_of(task)`."""
-    tile = view.region.box
+    tile, query = view.region.box, query_of(task)
     shown = [target for target in targets_of(task) if shows(view, target)]
     if not shown:
-        return NOTHING
+        return nothing(query)
     answer = answer_of(task) if settles(task, view) else None
     return Record(
         useful=True,
         priority=3 if answer else 2 if max(coverage(tile, box) for box in shown) >= 0.5 else 1,
-        evidence=query_of(task) or "",
+        evidence=f"Yes, {query}" if query else "",
         candidate_answer=answer,
         bbox=enclosing(shown).intersection(tile),
         confidence=1,
+    )
+
+
+def nothing(query: str | None) -> Record:
+    """A record opens with Yes or No, which models know how to say of a picture from the start."""
+    evidence = "No" if query else ""
+    return Record(
+        useful=False, priority=0, evidence=evidence, candidate_answer=None, bbox=None, confidence=0
     )
 
 

@@ -82,9 +82,20 @@ def coarsened(tile: LabelledTile, decimals: int) -> LabelledTile:
     return tile.model_copy(update={"record": tile.record.model_copy(update={"bbox": box})})
 
 
+def taught_reply(
+    agent: Agent, request: Request, question: str, record: Record, decimals: int
+) -> str:
+    """A reader whose prompts leave out the question is not taught to answer it."""
+    (message,) = request.messages
+    if question.strip() not in message.text:
+        record = record.model_copy(update={"candidate_answer": None})
+    return record_text(record, reader_coordinates(agent, message.views[0]), decimals)
+
+
 def reader_example(agent: Agent, tile: LabelledTile, decimals: int = 2) -> Example:
-    reply = record_text(tile.record, reader_coordinates(agent, tile.view), decimals)
-    messages = [*reader_request(agent, tile).messages, Message(role="assistant", parts=(reply,))]
+    request = reader_request(agent, tile)
+    reply = taught_reply(agent, request, tile.question, tile.record, decimals)
+    messages = [*request.messages, Message(role="assistant", parts=(reply,))]
     shared = {"id": tile.id, "task": tile.task, "split": tile.split, "sources": tile.sources}
     return Example.model_validate(shared | {"role": "reader", "messages": messages})
 

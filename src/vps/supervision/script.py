@@ -15,7 +15,7 @@ from vps.search.pages import list_pages
 from vps.search.report import place
 from vps.search.state import Search
 from vps.supervision.grounding import Grounds, crops_and_overview
-from vps.supervision.reading import reader_coordinates, record_text
+from vps.supervision.reading import taught_reply
 from vps.supervision.student import Replier
 from vps.tasks import Task
 
@@ -43,7 +43,7 @@ async def play(
 
     def read(request: Request) -> str:
         (view,) = request.messages[0].views
-        return record_text(script.read(view), reader_coordinates(student, view), decimals)
+        return taught_reply(student, request, task.question, script.read(view), decimals)
 
     def follow(event: Event) -> None:
         if isinstance(event, Message | Step):

@@ -15,7 +15,7 @@ from vps.search import Agent
 from vps.search.episode import Episode, Record
 from vps.search.guided.question import understand
 from vps.settings import Section
-from vps.supervision.derive import NOTHING, answer_of, derive_record, query_of, targets_of
+from vps.supervision.derive import answer_of, derive_record, nothing, query_of, targets_of
 from vps.supervision.grounding import Grounds, grounds_of
 from vps.supervision.script import Script, in_place_of
 from vps.tasks import Task
@@ -110,7 +110,8 @@ def _read_noisily(task: Task, recipe: Recipe, repeat: int, view: View) -> Record
     size = rng.choice(targets_of(task) or [tile.size.scaled(0.2).box]).size
     x, y = rng.randrange(tile.x1, tile.x2), rng.randrange(tile.y1, tile.y2)
     phantom = Box(x, y, x + 1, y + 1).grown(*size, tile)
-    return derive_record(_holding(task, query_of(task), [phantom]), view)
+    false = derive_record(_holding(task, query_of(task), [phantom]), view)
+    return false.model_copy(update={"priority": rng.choice([2, 3])})
 
 
 def guided_script(task: Task, episode: Episode, recipe: Recipe) -> Script | str:
@@ -130,7 +131,7 @@ def guided_script(task: Task, episode: Episode, recipe: Recipe) -> Script | str:
     def read(view: View) -> Record:
         # A record has one box, and one around several places would hide them all.
         each = (derive_record(_holding(task, query, [box]), view) for box in places)
-        return next((record for record in each if record.useful), NOTHING)
+        return next((record for record in each if record.useful), nothing(query))
 
     answer = str(outcome.choice or outcome.answer)
     grounds, shown = (gold, task.boxes) if gold else (Grounds([], cited), cited)

@@ -164,7 +164,7 @@ class _Labelling:
                 list(others.values()),
                 all_positives=options.all_positives,
                 negatives=options.negatives,
-                seed=f"{options.seed} {grids.source.id} {n}",
+                seed=f"{options.seed} {task.id} {n}",
             )
             made.considered += len(picked)
             for tile, candidate in picked:
