@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
 import pyvips
+from PIL import Image
 
 from vps.geometry import Box, Size
 from vps.images.backfill import Backfill
@@ -149,12 +151,7 @@ def resize(image: pyvips.Image, size: Size) -> pyvips.Image:
         image = image.reduceh(image.width / size.width, gap=2)
     if size_of(image) == size:
         return image
-    across, down = size.width / image.width, size.height / image.height
-    return from_array(to_array(image)).affine(
-        [across, 0, 0, down],
-        interpolate=pyvips.Interpolate.new("bicubic"),
-        oarea=[0, 0, *size],
-        odx=(across - 1) / 2,
-        ody=(down - 1) / 2,
-        extend="copy",
-    )
+    # Pillow's bicubic filter works along one axis at a time, in under half of libvips' time.
+    pixels = to_array(image)
+    picture = Image.fromarray(pixels[..., 0] if image.bands == 1 else pixels)
+    return from_array(np.asarray(picture.resize(size, Image.Resampling.BICUBIC)))
