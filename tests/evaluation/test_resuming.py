@@ -16,6 +16,7 @@ from standin import error, standin
 
 from vps.errors import InputError, Outage
 from vps.evaluation import compare, evaluate, merge, score
+from vps.images import open_picture
 
 DOWN = error(503, "Down for repairs", {"retry-after-ms": 1})
 
@@ -300,3 +301,19 @@ def test_python_takes_what_the_flags_take(tmp_path):
         summary = direct(server, tasks, shard="1/2", exclude=listed)
     assert (summary.total, summary.after_exclusion.total) == (2, 1)
     assert score(tmp_path / "run", exclude=str(listed)).after_exclusion.total == 1
+
+
+def test_replicates_share_one_opening_of_their_picture(tmp_path, monkeypatch):
+    opened = []
+
+    async def counted(image, **options):
+        opened.append(await open_picture(image, **options))
+        return opened[-1]
+
+    monkeypatch.setattr("vps.evaluation.answering.open_picture", counted)
+    with standin(policy()) as server:
+        assert direct(server, write_tasks(tmp_path, 2), replicates=3).correct == 6
+    assert len(opened) == 2
+    for picture in opened:
+        with pytest.raises(ValueError, match="closed"):
+            asyncio.run(picture.text(1))

@@ -15,10 +15,10 @@ from fastapi import FastAPI
 from running import marked
 
 from vps import Agent
-from vps.images import open_picture
+from vps.images import open_picture, shelf
 from vps.serving import traffic
 from vps.serving.chat import chat_router
-from vps.serving.pages import live_router, shelf
+from vps.serving.pages import live_router
 from vps.serving.pages.live import UPLOAD_BYTES
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="counts open files in /proc")

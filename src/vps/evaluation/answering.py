@@ -1,7 +1,8 @@
 """One job: open its picture, run the agent, and save what came of it."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -13,7 +14,8 @@ from vps.evaluation.lines import Line, Setback, tokens_of
 from vps.evaluation.pacing import follower, runner_for
 from vps.evaluation.planning import Job
 from vps.evaluation.runner import Load
-from vps.images import open_picture
+from vps.images import Picture, open_picture
+from vps.images.shelf import Shelf
 from vps.search import Agent
 from vps.search.episode import Episode, Event, ModelCall
 from vps.search.spending import Spending
@@ -62,18 +64,30 @@ class Answering:
         # start in every lull, and then all ask for grids with their pictures open.
         self._usual_load = 3.0 if agent.has_readers and not agent.main.in_process else 1.0
         self.runner = runner_for(agent)
+        # A picture's questions and replicates are mostly neighbours, and then share its views.
+        self._shelf = Shelf(self._open, most=1)
 
-    async def answer(self, job: Job, load: Load) -> bool | None:
+    async def run(self, jobs: Iterable[Job]) -> None:
+        try:
+            await self.runner.run(jobs, self._answer)
+        finally:
+            self._shelf.clear()
+
+    async def _open(self, image: Path | bytes) -> Picture:
+        settings = self._agent.settings
+        return await open_picture(image, pages=settings.pages, dpi=settings.dpi)
+
+    async def _answer(self, job: Job, load: Load) -> bool | None:
         """Whether the servers were up, or None if none was tried."""
-        task, settings = job.task, self._agent.settings
+        task = job.task
         load.requests = self._usual_load
         seed = None if self._seed is None else self._seed + job.replicate - 1
-        try:
-            picture = await open_picture(task.image, pages=settings.pages, dpi=settings.dpi)
-        except InputError as error:
-            self._set_aside(job, "input", str(error))
-            return None
-        with picture:
+        async with AsyncExitStack() as held:
+            try:
+                picture = await held.enter_async_context(self._shelf.use(task.image))
+            except InputError as error:
+                self._set_aside(job, "input", str(error))
+                return None
             load.hold(picture)
             self.runner.look_again()
             path = await picture.save(self._folder.images)

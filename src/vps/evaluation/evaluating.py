@@ -223,7 +223,7 @@ def run(
         if found.pending:
             tell_of_default(agent)
             on_progress(progress)
-            wait(answering.runner.run(jobs, answering.answer))
+            wait(answering.run(jobs))
             folder.unfinished.tidy()
             if answering.runner.stopped and spending.reached:
                 log.warning("%s", spending.reached)

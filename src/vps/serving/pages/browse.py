@@ -12,9 +12,10 @@ from pydantic_core import to_json
 
 from vps.errors import InputError
 from vps.images import Picture, Source, open_picture
+from vps.images.shelf import Shelf
 from vps.search.pages import ranges
 from vps.serving.pages.records import Entry, Run, pair
-from vps.serving.pages.shelf import Shelf, picture_router
+from vps.serving.pages.shelf import picture_router
 from vps.serving.refusals import Refusal
 from vps.viewer.page import viewer_page
 from vps.viewer.story import tell

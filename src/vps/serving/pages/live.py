@@ -18,9 +18,10 @@ from vps.errors import VpsError
 from vps.images import Picture, open_picture
 from vps.images.inputs import Original
 from vps.images.scratch import NamedScratch
+from vps.images.shelf import Shelf
 from vps.search import Agent
 from vps.search.episode import Event
-from vps.serving.pages.shelf import Shelf, picture_router
+from vps.serving.pages.shelf import picture_router
 from vps.serving.refusals import Refusal, refusal_for
 from vps.serving.traffic import Admission, body_of, while_connected
 from vps.tasks.scenes import demo_scene

@@ -1,93 +1,18 @@
-"""The pictures that pages are looking at, and the route that cuts tiles and crops from them."""
-
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
-from typing import Any
+"""The route that cuts tiles and crops from the pictures that pages are looking at."""
 
 from fastapi import APIRouter, Request, Response
 
 from vps.geometry import Box, Size
-from vps.images import Picture, Region, View
+from vps.images import Region, View
+from vps.images.shelf import Shelf
 from vps.serving.refusals import Refusal
 from vps.serving.traffic import while_connected
 
-MOST_PICTURES = 8
-IDLE_SECONDS = 900  # an open page renews its picture well within this
 MOST_VIEW_PIXELS = 40_000_000  # above what any model is shown
 LONGEST_VIEW_SIDE = 65_500  # of a JPEG
 
 
-@dataclass
-class _Held:
-    picture: asyncio.Future[Picture]
-    users: int = 0
-    expiry: asyncio.TimerHandle | None = None
-
-
-class Shelf:
-    """Keeps the latest few pictures open, and never closes one that is in use.
-
-    `fetch` opens the picture of a key that is not on the shelf, or refuses.
-    """
-
-    def __init__(self, fetch: Callable[[str], Coroutine[Any, Any, Picture]]) -> None:
-        self._fetch = fetch
-        self._held: dict[str, _Held] = {}  # least recently used first
-
-    @property
-    def full(self) -> bool:
-        return sum(held.users > 0 for held in self._held.values()) >= MOST_PICTURES
-
-    @asynccontextmanager
-    async def use(
-        self, key: str, opening: Awaitable[Picture] | None = None
-    ) -> AsyncIterator[Picture]:
-        """`opening` brings a new picture, in place of `fetch`."""
-        held = self._held.pop(key, None) or _Held(
-            asyncio.ensure_future(opening or self._fetch(key))
-        )
-        self._held[key] = held
-        held.users += 1
-        try:
-            yield await asyncio.shield(held.picture)
-        finally:
-            held.users -= 1
-            if not held.users:
-                self._rest(key, held)
-
-    def drop(self, key: str) -> None:
-        if held := self._held.pop(key, None):
-            if held.expiry:
-                held.expiry.cancel()
-            if not held.users:
-                _close(held)
-
-    def _rest(self, key: str, held: _Held) -> None:
-        if self._held.get(key) is not held:  # dropped while it was in use
-            _close(held)
-        elif not held.picture.done() or held.picture.exception():
-            self.drop(key)
-        else:
-            if held.expiry:
-                held.expiry.cancel()
-            held.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._expire, key)
-            spare = [k for k, other in self._held.items() if not other.users and k != key]
-            for oldest in spare[: max(0, len(self._held) - MOST_PICTURES)]:
-                self.drop(oldest)
-
-    def _expire(self, key: str) -> None:
-        if not self._held[key].users:
-            self.drop(key)
-
-
-def _close(held: _Held) -> None:
-    if not held.picture.cancel() and not held.picture.exception():
-        held.picture.result().close()
-
-
-def picture_router(shelf: Shelf) -> APIRouter:
+def picture_router(shelf: Shelf[str]) -> APIRouter:
     router = APIRouter(prefix="/page/pictures/{key}")
 
     @router.get("", status_code=204)
