@@ -2,7 +2,10 @@
 
 import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class VpsError(Exception):
@@ -35,6 +38,15 @@ class TooManyImages(ModelFailure):
     def __init__(self, message: str, limit: int | None = None) -> None:
         super().__init__(message)
         self.limit = limit
+
+
+@contextmanager
+def writing(path: Path, fix: str = "choose another place") -> Iterator[None]:
+    """Turns a failed write into one sentence."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {path} ({error.strerror or error}); {fix}.") from None
 
 
 def require_extra(extra: str, *modules: str, needed_by: str, otherwise: str = "") -> None:

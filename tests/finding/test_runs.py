@@ -17,6 +17,7 @@ from standin import error, standin
 
 import vps
 from vps.background import wait
+from vps.evaluation import matrix
 
 MARK = (100, 100, 140, 140)
 
@@ -242,3 +243,17 @@ def test_deleted_crops_are_cut_again_without_a_call(photos, tmp_path):
         crop.unlink()
         vps.find(photos, "mark", out=out, model=server.model)
     assert (crop.read_bytes(), server.count) == (before, calls)
+
+
+def test_python_turns_the_check_off_as_the_flag_does(photos):
+    with standin(finder()) as server:
+        vps.find(photos / "00.png", "mark", check=False, model=server.model)
+    assert set(map(kind, server.seen)) == {"scan"}
+
+
+def test_a_matrix_can_hold_the_find_strategy(photos, tmp_path):
+    tasks = tmp_path / "tasks.jsonl"
+    tasks.write_text(json.dumps({"image": "photos/00.png", "what": "mark", "boxes": [MARK]}))
+    with standin(finder()) as server:
+        (cell,) = matrix([tasks], tmp_path / "m", strategies=["find"], model=server.model).cells
+    assert cell.summary.correct == 1 and (tmp_path / "m" / "cost.png").exists()

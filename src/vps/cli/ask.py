@@ -9,7 +9,8 @@ import typer
 
 from vps.cli.console import out, plain, remarks
 from vps.cli.flags import SEARCH, Flags, JsonFlag, with_flags
-from vps.cli.outputs import check_outputs, check_picture_name, save_annotated, writing
+from vps.cli.outputs import check_outputs, check_picture_name, save_annotated
+from vps.errors import writing
 
 app = typer.Typer()
 

@@ -1,12 +1,10 @@
 """Files that a command writes, checked before any work is spent on them."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from vps.errors import InputError
+from vps.errors import InputError, writing
 
 if TYPE_CHECKING:
     from vps.api import Result
@@ -39,11 +37,3 @@ def _same(file: Path, other: Path) -> bool:
         return file.samefile(other)
     except OSError:
         return os.path.realpath(file) == os.path.realpath(other)
-
-
-@contextmanager
-def writing(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot write {file}: {error.strerror or error}.") from None

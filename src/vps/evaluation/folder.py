@@ -2,12 +2,12 @@
 
 from pathlib import Path, PureWindowsPath
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from vps.errors import InputError
 from vps.evaluation.config import Config
 from vps.evaluation.lines import Line, Setback, Verdict
-from vps.evaluation.storage import Journal, replacing, writing
+from vps.evaluation.storage import Journal, held_config, replacing, writing
 from vps.evaluation.unfinished import Unfinished
 
 
@@ -26,24 +26,13 @@ class RunFolder:
         self.report = self.path / "report.html"
 
     def read_config(self) -> Config:
-        try:
-            return Config.model_validate_json(self.config.read_bytes())
-        except OSError:
-            raise InputError(f"{self.path} is not a run folder: it has no config.json.") from None
-        except ValidationError:
-            raise InputError(
-                f"{self.config} is not the config of a run of this version of vps; "
-                "use another folder."
-            ) from None
+        if config := held_config(self.config, Config, ()):
+            return config
+        raise InputError(f"{self.path} is not a run folder: it has no config.json.")
 
     def held_config(self) -> Config | None:
-        """The config of the run that is here, or None where a new run would overwrite nothing."""
-        if self.config.exists():
-            return self.read_config()
-        for path in (self.episodes.path, self.summary, self.table, self.report):
-            if path.exists():
-                raise InputError(f"{path} exists but belongs to no run; use another folder.")
-        return None
+        outputs = self.episodes.path, self.summary, self.table, self.report
+        return held_config(self.config, Config, outputs)
 
     def copy_for(self, line: Line) -> Path:
         """Where this folder keeps a line's image if it has no path, wherever the line was made."""

@@ -5,27 +5,20 @@ import os
 import socket
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Generic, TextIO, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
+from vps import errors
 from vps.errors import InputError
 
 T = TypeVar("T", bound=BaseModel)
 
 
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Turns a failed write into one sentence."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path} ({error.strerror or error}); mend that, and the same command "
-            "goes on from what is saved."
-        ) from None
+writing = partial(errors.writing, fix="mend that, and the same command goes on from what is saved")
 
 
 @contextmanager
@@ -63,6 +56,21 @@ def locked(folder: Path) -> Iterator[None]:
     finally:
         owner.unlink(missing_ok=True)
         lock.release()
+
+
+def held_config(path: Path, record: type[T], outputs: Iterable[Path]) -> T | None:
+    """The config of the run in a folder, or None where a new run would overwrite no `outputs`."""
+    if not path.exists():
+        for output in filter(Path.exists, outputs):
+            raise InputError(f"{output} exists but belongs to no run; use another folder.")
+        return None
+    try:
+        return record.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        raise InputError(
+            f"{path} is not the config of this kind of run, in this version of vps; "
+            "use another folder."
+        ) from None
 
 
 class Journal(Generic[T]):

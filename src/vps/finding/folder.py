@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from vps.errors import InputError
 from vps.evaluation.config import differences, explain
 from vps.evaluation.folder import write_json
-from vps.evaluation.storage import Journal, writing
+from vps.evaluation.storage import Journal, held_config, writing
 from vps.evaluation.unfinished import Unfinished
 from vps.finding.records import Searched
 
@@ -34,18 +34,7 @@ class FindFolder:
         self.page = self.path / "report.html"
 
     def held_config(self) -> Config | None:
-        """The config of the run that is here, or None where a new run would overwrite nothing."""
-        if not self.config.exists():
-            for path in (self.pictures.path, self.crops, *self._outputs):
-                if path.exists():
-                    raise InputError(f"{path} exists but belongs to no run; use another folder.")
-            return None
-        try:
-            return Config.model_validate_json(self.config.read_bytes())
-        except (OSError, ValidationError):
-            raise InputError(
-                f"{self.config} is not that of vps find in this version; use another folder."
-            ) from None
+        return held_config(self.config, Config, [self.pictures.path, self.crops, *self._outputs])
 
     def check(self, config: Config) -> None:
         """Refuses a folder that holds another run."""

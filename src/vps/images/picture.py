@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from vps.background import shared
-from vps.errors import InputError
+from vps.errors import InputError, writing
 from vps.geometry import Box, Size
 from vps.images.backfill import Backfill
 from vps.images.formats import check_limits, identify, is_animated, read_scans, reading
@@ -205,7 +205,7 @@ async def _read(workers: Workers, original: Original, job: Callable[[], T], memo
 
 def _copy(original: Original, path: Path) -> None:
     unfinished = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
+    with writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with unfinished.open("wb") as file:
@@ -213,7 +213,3 @@ def _copy(original: Original, path: Path) -> None:
             unfinished.replace(path)
         finally:
             unfinished.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path} ({error.strerror}); choose another folder."
-        ) from None
