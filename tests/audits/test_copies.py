@@ -99,5 +99,5 @@ def test_a_leak_in_the_column_is_refused(photo, name, seed, group, why):
 def test_an_unknown_side_and_a_broken_image_are_named(photo):
     with pytest.raises(InputError, match="'later'; write train or validation"):
         split_tasks([task(1, photo("1.png", 1), split="later")])
-    with pytest.raises(InputError, match="image of task '1' is not an image"):
+    with pytest.raises(InputError, match=r"image of task '1' is not an image.*vps data tasks"):
         split_tasks([task(1, b"no picture")])

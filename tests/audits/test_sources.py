@@ -14,7 +14,7 @@ from vps.background import wait
 from vps.errors import InputError
 from vps.geometry import Box
 from vps.supervision.audits.boxes import union_iou
-from vps.supervision.derive import answer_of
+from vps.supervision.derive import answer_of, has_loose_boxes, unfair_query
 from vps.supervision.sources import import_tasks
 from vps.tasks import load_tasks
 
@@ -97,7 +97,9 @@ def test_detection_labels_give_only_questions_with_one_answer(imported, photo, t
         "the upright image is not of the size that was labelled": 1,
     }
     assert Counter(task.category for task in tasks) == {"position": 1, "relation": 2, "count": 1}
+    assert imported(labels, "first", limit=1)[0].considered == 1
     for task in tasks:
+        assert not unfair_query(task) and not has_loose_boxes(task)
         if task.category == "relation":
             cup_first = task.question.index("cup") < task.question.index("fire hydrant")
             assert answer_of(task) in (("left", "higher") if cup_first else ("right", "lower"))
@@ -144,7 +146,7 @@ def test_zwz_is_cleaned_and_unpacked(imported, photo, tmp_path, mode):
         (tmp_path / f"zwz/original_images/original_images.tar.gz0{n}").write_bytes(part)
     manifest, (task,) = imported(tmp_path / "zwz")
     assert (task.question, answer_of(task)) == ("What shape is the valve?", "flat")
-    assert task.boxes == [Box(0, 10, 320, 51)]
+    assert task.boxes == [Box(0, 10, 320, 51)] and has_loose_boxes(task)
     assert reasons(manifest) == {
         "it repeats a row": 1,
         "without its box, the question fits several objects": 2,
@@ -191,11 +193,12 @@ def teach(seen):
 
 def test_proposed_boxes_are_checked_and_marked(cli, probe, tmp_path):
     with standin(teach) as server:
-        teacher = ["--teacher", server.model, "--strategy", "direct"]
+        (tmp_path / "teacher.toml").write_text(f'[model]\nname = "{server.model}"')
+        teacher = ["--teacher", "teacher.toml", "--strategy", "direct"]
         assert cli("data", "tasks", probe, "--out", "out", *teacher).returncode == 0
     tasks = list(load_tasks(tmp_path / "out"))
     assert [task.id for task in tasks] == ["found", "synonym"]
-    assert all(union_iou(task.boxes, [MARK]) > 0.8 for task in tasks)
+    assert all(union_iou(task.boxes, [MARK]) > 0.8 and has_loose_boxes(task) for task in tasks)
     assert {task.extra["box_labels"] for task in tasks} == {"model-labelled"}
     manifest = json.loads((tmp_path / "out/manifest.json").read_text())
     assert {row["id"]: row["reason"] for row in manifest["dropped"]} == {

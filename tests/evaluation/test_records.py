@@ -10,9 +10,9 @@ from vps.geometry import Box, Size
 from vps.images import Region, View
 from vps.models import Message, Reply
 from vps.models.function import FunctionModel
+from vps.search.episode import Record
 
 VIEW = View(region=Region(source="s", page=1, box=Box(1000, 0, 2000, 1000)), size=Size(500, 500))
-TARGET = Box(1200, 200, 1400, 400)
 FOUND = {
     "evidence": "a bus",
     "useful": True,
@@ -22,6 +22,8 @@ FOUND = {
     "confidence": 1,
 }
 NOTHING = {"useful": False, "bbox": None}
+LABEL = Record(**FOUND | {"bbox": Box(1200, 200, 1400, 400)})
+ANSWERS = {"priority": 3, "candidate_answer": "red"}
 
 
 def said(text=None, truncated=False, **changes):
@@ -29,8 +31,9 @@ def said(text=None, truncated=False, **changes):
     return Reply(message=message, truncated=truncated)
 
 
-def case(targets):
-    return TileCase(VIEW, "thousand", targets, question="Which bus?")
+def case(label=LABEL, options=("blue", "red"), answer="red", **changes):
+    label = label and label.model_copy(update=changes)
+    return TileCase(VIEW, "thousand", label, answer, "Which bus?", options)
 
 
 @pytest.mark.parametrize(
@@ -47,33 +50,46 @@ def case(targets):
     ],
 )
 async def test_a_slip_gets_nothing_and_costs_no_judge(reply):
-    assert await local_reward(reply, case([TARGET])) == 0
+    assert await local_reward(reply, case()) == 0
     assert await local_reward(reply, case(None), FunctionModel(pytest.fail)) == 0
 
 
 @pytest.mark.parametrize(
-    ("changes", "targets", "reward"),
+    ("changes", "label", "reward"),
     [
-        ({}, [TARGET], 1),
-        ({"bbox": [200, 200, 300, 400]}, [TARGET], 0.75),
-        ({"bbox": None}, [TARGET], 0.5),
-        ({"bbox": [200, 200, 800, 400]}, [TARGET, Box(1600, 200, 1800, 400)], 1),
-        ({"bbox": [0, 0, 100, 100]}, [Box(900, 0, 1100, 100)], 1),  # the part within the tile
-        ({}, [], WELL_FORMED),
-        ({}, [Box(0, 0, 100, 100)], WELL_FORMED),
-        (NOTHING, [TARGET], WELL_FORMED),
-        (NOTHING, [], 1),
-        (NOTHING, [Box(900, 0, 1005, 100)], 1),  # a sliver
+        ({}, {}, 1),
+        ({"bbox": [200, 200, 300, 400]}, {}, 0.75),
+        ({"bbox": None}, {}, 0.5),
+        ({"bbox": None}, {"bbox": None}, 1),  # a teacher gave no box
+        ({}, NOTHING, WELL_FORMED),
+        (NOTHING, {}, WELL_FORMED),
+        (NOTHING, NOTHING, 1),
+        ({"priority": 3}, {}, 0.9),
+        ({"priority": 0}, {}, 0.81),
+        (ANSWERS, ANSWERS, 1),
+        (ANSWERS | {"candidate_answer": "B"}, ANSWERS, 1),
+        ({"priority": 3}, ANSWERS, 0.9),
+        (ANSWERS | {"candidate_answer": "blue"}, ANSWERS, 0.5),
+        ({"candidate_answer": "Red."}, {}, 1),
+        ({"candidate_answer": "blue"}, {}, 0.5),
+        ({"candidate_answer": "It is red"}, {"options": ()}, 1),
+        ({"candidate_answer": "A and B"}, {"answer": "blue, red"}, 1),
+        ({"candidate_answer": "red"}, {"answer": None}, 0.5),
     ],
 )
-async def test_geometry(changes, targets, reward):
-    assert await local_reward(said(**changes), case(targets)) == pytest.approx(reward)
+async def test_a_record_against_its_label(changes, label, reward):
+    assert await local_reward(said(**changes), case(**label)) == pytest.approx(reward)
+
+
+async def test_the_worst_finding_beats_a_miss():
+    worst = said(bbox=None, priority=0, candidate_answer="blue")
+    assert await local_reward(worst, case(**ANSWERS)) > WELL_FORMED
 
 
 @given(st.integers(0, 198))
 async def test_the_reward_falls_as_the_box_slides_off(shift):
     near, far = [
-        await local_reward(said(bbox=[200 + by, 200, 400 + by, 400]), case([TARGET]))
+        await local_reward(said(bbox=[200 + by, 200, 400 + by, 400]), case())
         for by in (shift, shift + 1)
     ]
     assert 0 < near - far < 0.01

@@ -73,6 +73,25 @@ def test_a_stored_run_serves_only_the_tasks_that_it_asked(tasks, tmp_path):
     assert [row.id for row in manifest.unfinished] == ["always"]
 
 
+def test_another_runs_episodes_are_sorted_afresh(tasks, tmp_path):
+    said, counts = [], []
+    with standin(lambda _: said[-1]) as server:
+        for letter in "AB":
+            said.append(f"Answer: {letter}")
+            evaluate(tasks, tmp_path / letter, model=server.model, replicates=2)
+            counts.append(filter_tasks(tasks, tmp_path / "out", tmp_path / letter, Filter()).counts)
+    assert counts == [{"all-correct": 3}, {"all-wrong": 3}]
+
+
+def test_a_task_without_an_answer_is_dropped_unasked(tasks, tmp_path):
+    tasks.write_text(tasks.read_text().replace('"answer": "red", ', "", 1))
+    with standin(answers) as server:
+        agent = player(load_settings(model=server.model), "model")
+        manifest = filter_tasks(tasks, tmp_path / "out", agent, Filter(repeats=2))
+    assert (manifest.dropped[0].reason, manifest.unfinished) == ("the task has no gold answer", [])
+    assert not any("(never)" in seen.text for seen in server.seen)
+
+
 def test_tiles_are_sorted_by_local_reward_and_an_outage_is_no_wrong_reply(tasks, tmp_path):
     down = ["never"]
 
@@ -80,7 +99,7 @@ def test_tiles_are_sorted_by_local_reward_and_an_outage_is_no_wrong_reply(tasks,
         if down and f"({down[0]})" in seen.text:
             return error(503, "busy")
         box = spot(seen.images[0], RED)
-        record = {"evidence": "", "useful": bool(box), "priority": 0, "candidate_answer": None}
+        record = {"evidence": "", "useful": bool(box), "priority": 3, "candidate_answer": None}
         text = json.dumps(record | {"bbox": box, "confidence": 1})
         return text if is_right(seen) else f"Well: {text}"
 

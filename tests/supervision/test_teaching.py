@@ -16,8 +16,8 @@ from vps.settings import load_settings
 from vps.supervision.examples import read_examples, read_tiles
 from vps.supervision.hints import mentions_hint
 from vps.supervision.manifest import read_manifest
+from vps.supervision.naming import labellers
 from vps.supervision.steps import with_splits
-from vps.supervision.teaching import labeller
 from vps.supervision.tiles import TileOptions, label_tiles
 from vps.tasks import load_tasks
 
@@ -37,8 +37,7 @@ def write_tasks(folder, **cases):
 
 
 def label(folder, teacher=None, verifier=None, **options):
-    models = {"teacher": teacher, "verifier": verifier}
-    models = {part: labeller(name) for part, name in models.items() if name}
+    models = labellers(teacher, verifier)
     tasks, options = with_splits(load_tasks(folder)), TileOptions(grids=[3], **options)
     return wait(label_tiles(tasks, folder / "out", load_settings(model=STUDENT), options, **models))
 
@@ -115,6 +114,15 @@ def test_a_zero_overlap_tile_stays_useful_if_the_verifier_agrees(tmp_path):
     assert twin.checks == ["rechecked: zero-overlap positive"]
     assert [("Hint:" in seen.text) for seen in teacher.seen] == [True] * 9
     assert [("Hint:" in seen.text) for seen in verifier.seen] == [False]
+
+
+def test_the_teachers_key_does_not_go_to_the_verifiers_server(tmp_path, monkeypatch):
+    monkeypatch.setenv("VPS_API_KEY", "the-teachers-key")
+    write_tasks(tmp_path, sound=(WHOLE, [WHOLE]))
+    with standin(honest) as teacher, standin(honest) as verifier:
+        label(tmp_path, teacher.model, verifier.model, recheck=1)
+    assert {"the-teachers-key" in repr(seen.headers) for seen in teacher.seen} == {True}
+    assert {"the-teachers-key" in repr(seen.headers) for seen in verifier.seen} == {False}
 
 
 def test_the_random_sample_catches_a_wrong_box_in_geometrys_labels(tmp_path):

@@ -15,21 +15,22 @@ from standin import call, standin
 
 from vps.background import wait
 from vps.errors import InputError
-from vps.evaluation.records import geometry_reward, strict_record
+from vps.evaluation.records import local_reward, strict_record
 from vps.geometry import Box, Coordinates, Size
 from vps.images import Region, View, open_picture
+from vps.models import Message, Reply
 from vps.search import Agent
-from vps.search.readers import SCHEMA
+from vps.search.readers import SCHEMA, parse_record
 from vps.settings import load_settings
 from vps.supervision.derive import derive_record, doubt
 from vps.supervision.examples import open_source, read_examples, read_tiles
 from vps.supervision.manifest import Manifest, read_manifest
 from vps.supervision.reading import (
     coarse_box,
-    parse_reply,
     reader_coordinates,
     reader_request,
     record_text,
+    tile_case,
 )
 from vps.supervision.sheet import write_sheet
 from vps.supervision.steps import with_splits
@@ -112,10 +113,11 @@ def test_replies_are_short_records_in_the_schemas_order(corpus):
         '{"evidence":"Yes, mark","useful":true,"priority":2,"candidate_answer":null,'
         '"bbox":[0.2,0.3,0.5,0.7],"confidence":1}'
     )
+    assert replies["mark/3/r2c3"].startswith('{"evidence":"No","useful":false,')
     student = student_agent(load_settings(model=SMOL))
     for tile in read_tiles(corpus):
         assert list(json.loads(replies[tile.id])) == list(SCHEMA["properties"])
-        read = parse_reply(student, tile, replies[tile.id])
+        read = parse_record(replies[tile.id], reader_coordinates(student, tile.view))
         assert read.model_copy(update={"bbox": tile.record.bbox}) == tile.record
 
 
@@ -140,16 +142,46 @@ def test_an_exported_prompt_is_the_one_that_a_search_sends(name, tmp_path):
         assert tile.task != "mark" or reader_request(agent, tile).messages in sent
 
 
+def test_a_student_whose_searches_send_no_query_is_taught_none(tmp_path):
+    settings = load_settings(model=SMOL, preset="paper")
+    label(write_tasks(tmp_path), tmp_path / "tiles", settings)
+    assert {e.task for e in read_examples(tmp_path / "tiles")} == {"mark", "patch", "plain"}
+    assert not any("Look for" in e.messages[0].text for e in read_examples(tmp_path / "tiles"))
+
+
+def test_a_subject_that_gives_the_answer_away_is_no_query(tmp_path):
+    tasks = write_tasks(tmp_path)
+    tasks.write_text(tasks.read_text().replace('"subject": "patch"', '"subject": "two"'))
+    dropped = {row.id: row.reason for row in label(tasks, tmp_path / "tiles").dropped}
+    assert dropped["patch"] == "the question does not name its subject"
+
+
+def reward(student, tile, text):
+    case = tile_case(student, tile, reader_request(student, tile), judged=False)
+    return wait(local_reward(Reply(message=Message(role="assistant", parts=(text,))), case))
+
+
+@pytest.mark.parametrize(("prompt", "answer"), [("{{ question }}", "two"), ("{{ query }}?", None)])
+def test_only_a_reader_that_sees_the_question_must_answer_it(prompt, answer, tmp_path):
+    (tmp_path / "short.md").write_text(prompt)
+    settings = load_settings(model=SMOL, prompts={"reader": tmp_path / "short.md"})
+    label(write_tasks(tmp_path), out := tmp_path / "tiles", settings, decimals=0)
+    tile = next(tile for tile in read_tiles(out) if tile.id == "patch/3/r2c3")
+    reply = next(e.messages[-1].text for e in read_examples(out) if e.id == tile.id)
+    assert json.loads(reply)["candidate_answer"] == answer
+    assert reward(student_agent(settings), tile, reply) == 1
+
+
 @pytest.mark.parametrize("decimals", [0, 1, 2])
 def test_the_taught_reply_earns_the_full_reward(decimals, tmp_path):
     label(write_tasks(tmp_path), tmp_path / "tiles", all_positives=True, decimals=decimals)
     replies = {e.id: e.messages[-1].text for e in read_examples(tmp_path / "tiles")}
     student = student_agent(load_settings(model=SMOL))
     for tile in read_tiles(tmp_path / "tiles"):
-        coordinates, box = reader_coordinates(student, tile.view), tile.record.bbox
+        coordinates = reader_coordinates(student, tile.view)
         assert record_text(tile.record, coordinates, decimals) == replies[tile.id]
         said = strict_record(replies[tile.id], coordinates)
-        assert geometry_reward(said, tile.view.region.box, [box] if box else []) > 0.95
+        assert reward(student, tile, replies[tile.id]) > 0.95
         assert decimals or said.bbox in (None, tile.view.region.box)
 
 
@@ -216,6 +248,17 @@ def test_an_answer_needs_its_whole_detail_at_a_legible_size():
     assert derive_record(asking(*whole, subject="bus", instances=whole), near).priority == 2
     counted = asking(*task.boxes, subject="bus", instances=[*whole, [900, 900, 999, 999]])
     assert derive_record(counted, near).candidate_answer is None
+
+
+def test_no_tile_settles_a_count_or_shows_a_shrunken_loose_box_well_enough():
+    two = asking(Box(10, 10, 60, 60), Box(100, 100, 150, 150))
+    assert derive_record(two, view(0, 0, 512, 512)).candidate_answer == "42"
+    count = two.model_copy(update={"answer": "2"})
+    assert derive_record(count, view(0, 0, 512, 512)).candidate_answer is None
+    small, large = (asking(Box(0, 0, side, side), loose_boxes=True) for side in (100, 600))
+    assert derive_record(small, view(0, 0, 1024, 1024)).candidate_answer is None
+    assert derive_record(small, view(0, 0, 512, 512)).candidate_answer == "42"
+    assert derive_record(large, view(0, 0, 1024, 1024)).candidate_answer == "42"
 
 
 def test_a_sliver_or_a_speck_gets_no_label():

@@ -83,6 +83,7 @@ def test_the_exact_teacher_covers_every_kind_and_accounts_for_the_rest(tmp_path)
         about("absent", [LONE, FAR]),
         about("crowded", [[5, 5, 105, 105], [750, 500, 850, 600]], options=[], answer="2"),
         about("hinted", [LONE], LONE, subject="cart with a star on it"),
+        about("option", [LONE], LONE, subject="star"),
         {"id": "bare", "question": "Why?", "answer": "so"},
         {"id": "open", "question": "Why not?"},
     )
@@ -90,6 +91,7 @@ def test_the_exact_teacher_covers_every_kind_and_accounts_for_the_rest(tmp_path)
     assert reasons(manifest) == {
         "crowded/1": UNSEEN,
         "hinted/1": "the question does not name its subject",
+        "option/1": "the question does not name its subject",
         "bare/1": "the task has no gold boxes",
         "open/1": "the task has no gold answer",
     }
@@ -135,6 +137,13 @@ def test_gold_decides_nothing_but_the_last_message(tmp_path):
     make_trajectories(tasks, tmp_path / "out", student())
     a, b = read_examples(tmp_path / "out")
     assert a.messages[:-1] == b.messages[:-1] and a.messages[-1] != b.messages[-1]
+
+
+def test_a_loose_box_is_not_answered_from_the_overview(tmp_path):
+    box = {"boxes": [[100, 100, 300, 250]]}
+    tasks = write(tmp_path, colour("tight", **box), colour("loose", loose_boxes=True, **box))
+    make_trajectories(tasks, tmp_path / "out", student())
+    assert [len(calls(example)) for example in read_examples(tmp_path / "out")] == [0, 2]
 
 
 def test_whole_tiles_are_not_merged_into_a_blur(tmp_path):

@@ -1,4 +1,4 @@
-"""The local reward of one reader reply: a schema gate, then geometry or a judge."""
+"""The local reward of one reader reply: a schema gate, then its label or a judge."""
 
 import json
 import re
@@ -8,16 +8,19 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, ConfigDict, Field
 
 from vps.errors import InputError, ModelFailure, Outage
-from vps.evaluation.localisation import holds
-from vps.geometry import Box, Coordinates, Frame, enclosing
+from vps.geometry import Coordinates, Frame
 from vps.images import Picture, View
 from vps.models import Message, Model, Reply, Request
+from vps.search.answers import letter
 from vps.search.episode import Record
 from vps.search.finding.merging import overlap
 from vps.search.scoring import chance_of
+from vps.tasks import Task, score_by_rules
 
 WELL_FORMED = 0.1  # a wrong record still beats one that nobody can read
-PASS = 0.75  # from here a reply counts as right: by geometry, an IoU of one half
+PASS = 0.75  # from here a reply counts as right: an IoU of one half, with no other slip
+SLIP = 0.9  # what is left of a reward for each step of priority, and for an answer withheld
+WRONG_ANSWER = 0.5  # what is left of it then, which never passes
 
 INSTRUCTIONS = """\
 A reader saw only this tile of a large image, and wrote a record for a colleague who must answer \
@@ -38,12 +41,11 @@ class TileCase:
 
     view: View
     frame: Frame  # the reader's
-    # What the reader should find, in pixels of the original, inside the tile or not.
-    # Empty: nothing is to be found. None: unknown, so a judge must look.
-    targets: Sequence[Box] | None = None
-    # Only for the judge:
+    label: Record | None = None  # None: a judge must look
+    answer: str | None = None  # the gold answer, in words
     question: str = ""
     options: Sequence[str] = ()
+    # Only for the judge:
     query: str | None = None
     pictures: Mapping[str, Picture] = field(default_factory=dict)  # by source id
 
@@ -65,13 +67,13 @@ class _Exact(BaseModel):
 
 async def local_reward(reply: Reply, case: TileCase, judge: Model | None = None) -> float:
     """From 0 to 1. Raises Outage where the judge gave no grade, which is never a zero."""
-    if case.targets is None and judge is None:
+    if case.label is None and judge is None:
         raise InputError("A tile without gold boxes needs a judge to reward it; set judge.name.")
     record = None if reply.truncated else strict_record(reply.message.text, case.coordinates)
     if record is None:
         return 0.0
-    if case.targets is not None:
-        return geometry_reward(record, case.view.region.box, case.targets)
+    if case.label is not None:
+        return _against_label(record, case.label, case)
     assert judge
     return WELL_FORMED + (1 - WELL_FORMED) * await _grade(judge, record, case)
 
@@ -89,17 +91,31 @@ def strict_record(text: str, coordinates: Coordinates) -> Record | None:
     return Record(**written.model_dump() | {"bbox": box})
 
 
-def geometry_reward(record: Record, tile: Box, targets: Sequence[Box]) -> float:
-    """Half for calling a target's tile useful and half for the box's IoU; all for a true "no"."""
-    if not record.useful:  # a sliver of a target may be passed over
-        return WELL_FORMED if any(holds(tile, target) for target in targets) else 1.0
-    visible = [part for target in targets if (part := target.intersection(tile))]
-    if not visible:
+def _against_label(record: Record, label: Record, case: TileCase) -> float:
+    """Half for calling a tile useful and half for the box's IoU, less for what would mislead."""
+    if record.useful != label.useful:
         return WELL_FORMED
-    if record.bbox is None:
-        return 0.5
-    # A record has one box, which may hold one of several targets or all of them.
-    return 0.5 + 0.5 * max(overlap(record.bbox, box) for box in [*visible, enclosing(visible)])
+    if not record.useful:  # a report shows no box, priority or answer of such a tile
+        return 1.0
+    fit = 1 if label.bbox is None else overlap(record.bbox, label.bbox) if record.bbox else 0
+    reward = (0.5 + 0.5 * fit) * SLIP ** abs(record.priority - label.priority)
+    if not record.candidate_answer:
+        return reward * SLIP if label.candidate_answer else reward
+    # A right answer beyond the label earns nothing more, so guessing can only lose.
+    return reward if _is_right(record.candidate_answer, label, case) else reward * WRONG_ANSWER
+
+
+def _is_right(said: str, label: Record, case: TileCase) -> bool:
+    if not (gold := case.answer or label.candidate_answer):
+        return False
+    if said == label.candidate_answer:
+        return True
+    # The options that it names: one, or else several with commas between them.
+    named = [gold] if gold in case.options else gold.split(", ")
+    letters = ",".join(letter(n) for n, option in enumerate(case.options) if option in named)
+    options = list(case.options) if letters else []
+    task = Task(id="", image=b"", question=case.question, options=options, answer=letters or gold)
+    return score_by_rules(task, said).correct
 
 
 async def _grade(judge: Model, record: Record, case: TileCase) -> float:

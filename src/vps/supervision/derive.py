@@ -13,6 +13,8 @@ RECOGNISABLE = 0.35  # the least share of a thing by which it can be known
 WHOLE = 0.95
 VISIBLE = 8  # pixels as shown, along a thing's longer side
 LEGIBLE = 12  # pixels as shown, along the shorter side of a tight box around lettering
+AMPLE = 256  # pixels as shown, along the longer side of a loose box
+LOOSE = "loose_boxes"  # the column that says that a task's boxes only hold their detail somewhere
 
 _BOXES = TypeAdapter(list[tuple[float, float, float, float]])
 
@@ -59,6 +61,18 @@ def query_of(task: Task) -> str | None:
     return str(subject) if subject and located else None
 
 
+def unfair_query(task: Task) -> str | None:
+    """Why the subject must not be sought: only the question may say what to look for."""
+    query = query_of(task)
+    if query and query.casefold() not in task.question.casefold():
+        return "the question does not name its subject"
+    return None
+
+
+def has_loose_boxes(task: Task) -> bool:
+    return str(task.extra.get(LOOSE)).strip().lower() in ("true", "yes", "1")
+
+
 def targets_of(task: Task) -> list[Box]:
     """What a reader is to find: every instance of the subject, or else the gold boxes."""
     if query_of(task) is None:
@@ -92,12 +106,22 @@ def legible(box: Box, view: View) -> bool:
     return readable and box.share_in(view.region.box) >= WHOLE
 
 
+def ample(box: Box, view: View) -> bool:
+    """Whether a loose box is shown so large that a detail within it can be trusted to show."""
+    return max(box.size) * _scale(view) >= AMPLE or _scale(view) >= WHOLE
+
+
 def settles(task: Task, view: View) -> bool:
     """Whether `view` alone answers the question. An instance elsewhere might change the answer."""
     targets, tile = targets_of(task), view.region.box
     if not task.boxes or not all(legible(box, view) for box in task.boxes):
         return False
     if any(coverage(tile, target) < 0.5 for target in targets):
+        return False
+    counted = len(task.boxes) > 1 and answer_of(task) == str(len(task.boxes))
+    if counted or task.category == "count":
+        return False  # a reader cannot know that the other tiles hold no more
+    if has_loose_boxes(task) and not all(ample(box, view) for box in task.boxes):
         return False
     # A gold box around a whole subject says nothing of how small the telling detail on it is.
     unlocated = query_of(task) is not None and any(box in targets for box in task.boxes)

@@ -1,8 +1,7 @@
 """`vps data difficulty`: only a prompt whose rollouts differ gives GRPO something to learn from."""
 
-import json
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
@@ -14,24 +13,22 @@ from vps.errors import InputError
 from vps.evaluation.config import Plan
 from vps.evaluation.evaluating import OnProgress
 from vps.evaluation.lines import digest
-from vps.evaluation.records import INSTRUCTIONS, PASS, TileCase, local_reward
+from vps.evaluation.records import INSTRUCTIONS, PASS, local_reward
 from vps.evaluation.runner import Load, Runner
-from vps.evaluation.storage import locked, replacing
-from vps.geometry import Frame
+from vps.evaluation.storage import locked
 from vps.images import Picture, open_picture
 from vps.models import Model, open_model
 from vps.search import Agent
 from vps.search.state import together
 from vps.settings import Section, Settings
 from vps.supervision.episodes import EPISODES, Stored, held_run, roll_out
-from vps.supervision.examples import LabelledTile, open_source, read_tiles, write_tiles
+from vps.supervision.examples import LabelledTile, open_source, read_tiles, write_tasks, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
-from vps.supervision.reading import reader_coordinates, reader_request
+from vps.supervision.reading import reader_request, tile_case
 from vps.supervision.split import VALIDATION_SHARE
 from vps.supervision.steps import Made, claim, run_step, with_splits
 from vps.supervision.student import Student
 from vps.tasks import Task, load_tasks
-from vps.tasks.writing import task_row
 
 Band = Literal["all-wrong", "mixed", "all-correct"]
 BANDS: tuple[Band, ...] = get_args(Band)
@@ -103,12 +100,15 @@ def filter_tasks(
     if isinstance(rollouts, Agent):
         with locked(out):
             claim(out, setup)
-        training = {task.id for task in tasks if task.extra["split"] == "train"}
+        training = {t.id for t in tasks if t.extra["split"] == "train" and t.answer is not None}
         roll_out(source, tasks, training, folder, rollouts, plan, on_progress)
     stored = Stored(folder)
 
     async def work(task: Task, load: Load) -> Made[Kept]:
         made = Made[Kept](considered=1)
+        if task.answer is None:
+            made.dropped.append(Dropped(id=task.id, reason="the task has no gold answer"))
+            return made
         with await open_picture(task.image, decode=False) as picture:
             if task.extra["split"] == "validation":
                 made.rows.append(Kept(id=task.id))
@@ -120,16 +120,20 @@ def filter_tasks(
         return made
 
     def write(rows: list[Kept]) -> None:
-        images = {row.id: row.image for row in rows}
-        with replacing(out / "tasks.jsonl") as file:
-            for task in (task for task in tasks if task.id in images):
-                image = out / "images" / images[task.id] if images[task.id] else task.image
-                row = task_row(task.model_copy(update={"image": image}), out)
-                print(json.dumps(row, default=str), file=file)
+        copies = {row.id: row.image for row in rows}
+        write_tasks(out, ((task, copies[task.id]) for task in tasks if task.id in copies))
 
-    runner = Runner(4)
     step = run_step(
-        out, setup, tasks, work, Kept, write, runner=runner, sort_by=_band, on_progress=on_progress
+        out,
+        setup,
+        tasks,
+        work,
+        Kept,
+        write,
+        runner=Runner(4),
+        sort_by=_band,
+        drawn_from=stored.digest,
+        on_progress=on_progress,
     )
     return wait(step)
 
@@ -179,24 +183,13 @@ async def filter_tiles(
     )
 
 
-def tile_case(
-    tile: LabelledTile, frame: Frame, pictures: Mapping[str, Picture], *, judged: bool
-) -> TileCase:
-    """What a reply is rewarded against: the tile's label, unless a judge is to look."""
-    label = tile.record
-    targets = [label.bbox or tile.view.region.box] if label.useful else []
-    asked = tile.question, tile.options, tile.query, pictures
-    return TileCase(tile.view, frame, None if judged else targets, *asked)
-
-
 async def _rate(
     agent: Agent, judge: Model | None, tile: LabelledTile, picture: Picture, seeds: range
 ) -> list[bool]:
     pictures = {picture.source.id: picture}
     # Unconstrained, as in training: a server that enforces the schema would hide slips.
     request = replace(reader_request(agent, tile, pictures), schema=None)
-    frame = reader_coordinates(agent, tile.view).frame
-    case = tile_case(tile, frame, pictures, judged=bool(judge and not tile.boxes))
+    case = tile_case(agent, tile, request, judged=bool(judge and not tile.boxes))
 
     async def right(seed: int) -> bool:
         reply = await agent.reader.generate(replace(request, seed=seed))

@@ -1,5 +1,6 @@
 """Episodes to make data from. They are an ordinary run folder, so none is ever paid for twice."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -65,12 +66,18 @@ class Stored:
         self._folder = RunFolder(folder)
         self._setbacks = {setback.id: setback.reason for setback in self._folder.setbacks}
         self._places: defaultdict[str, list[int]] = defaultdict(list)
+        self._digests: defaultdict[str, bytes] = defaultdict(bytes)
         if (path := self._folder.episodes.path).exists():
             with path.open("rb") as file:
                 for text in file:
                     with suppress(ValidationError):  # a line that a kill cut short
                         name = _Named.model_validate_json(text).id
                         self._places[name].append(file.tell() - len(text))
+                        self._digests[name] = hashlib.sha256(self._digests[name] + text).digest()
+
+    def digest(self, task: Task) -> bytes:
+        """Changes if the task is run or scored again."""
+        return self._digests.get(task.id, b"")
 
     def of(self, task: Task, image: Source, count: int) -> list[Line]:
         """The first `count`, scored against this very task. Raises VpsError if any is missing."""

@@ -1,5 +1,6 @@
-"""The rows of a corpus: examples for SFT, and labelled tiles for RL. Neither holds pixels."""
+"""The rows of a corpus: examples for SFT, and tasks and labelled tiles for RL. None has pixels."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Literal, Self, TypeVar, get_args
 from pydantic import BaseModel
 
 from vps.errors import InputError
+from vps.evaluation.storage import replacing
 from vps.geometry import Box
 from vps.images import Picture, Source, View, open_picture
 from vps.models import Message, ToolSpec
 from vps.search.episode import Record, Role
 from vps.supervision.tables import read_table, write_table
+from vps.tasks import Task
+from vps.tasks.writing import task_row
 
 Split = Literal["train", "validation"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -79,6 +83,15 @@ def write_examples(folder: Path, examples: Sequence[Example]) -> None:
 
 def write_tiles(folder: Path, tiles: Iterable[LabelledTile]) -> None:
     write_table(folder / TILES, LabelledTile, (tile.seen_from(folder) for tile in tiles))
+
+
+def write_tasks(folder: Path, tasks: Iterable[tuple[Task, str | None]]) -> None:
+    """Writes tasks.jsonl. A task whose image has no file comes with its copy's name in images/."""
+    with replacing(folder / "tasks.jsonl") as file:
+        for task, copy in tasks:
+            image = folder / "images" / copy if copy else task.image
+            row = task_row(task.model_copy(update={"image": image}), folder)
+            print(json.dumps(row, default=str), file=file)
 
 
 def read_examples(path: str | Path, split: Split | None = None) -> Iterator[Example]:

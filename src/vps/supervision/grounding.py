@@ -8,7 +8,15 @@ from vps.images import View
 from vps.models import Model
 from vps.search.context import Window
 from vps.search.episode import Episode
-from vps.supervision.derive import answer_of, legible, query_of, targets_of
+from vps.supervision.derive import (
+    ample,
+    answer_of,
+    coverage,
+    has_loose_boxes,
+    legible,
+    query_of,
+    targets_of,
+)
 from vps.tasks import Task
 
 INSIDE = 0.9  # of a reported box, for a crop to have taken it in
@@ -19,8 +27,11 @@ class Grounds(NamedTuple):
 
     details: Sequence[Box]  # tight boxes around what must be read
     bearers: Sequence[Box]  # whole things, on which the telling detail may be of any size
+    loose: bool = False  # the boxes in `details` only hold them somewhere
 
     def shows(self, view: View, box: Box) -> bool:
+        if self.loose and box not in self.bearers:  # a good crop may be tighter than the box
+            return coverage(view.region.box, box) >= 0.5 and ample(box, view)
         dot = Box(box.x1, box.y1, box.x1 + 1, box.y1 + 1)  # legible only at full resolution
         return legible(box, view) and (box not in self.bearers or legible(dot, view))
 
@@ -32,12 +43,12 @@ class Grounds(NamedTuple):
 def grounds_of(task: Task) -> Grounds | None:
     """None where the task does not say."""
     if query_of(task) is None:
-        return Grounds(task.boxes, []) if task.boxes else None
+        return Grounds(task.boxes, [], has_loose_boxes(task)) if task.boxes else None
     instances = targets_of(task)
     # An absence or a count is known only once every instance has been seen.
     counted = len(instances) > 1 and str(answer_of(task)).isdecimal()
     bearers = instances if counted or not task.boxes else [b for b in instances if b in task.boxes]
-    return Grounds(task.boxes, bearers)
+    return Grounds(task.boxes, bearers, has_loose_boxes(task))
 
 
 def flaw(episode: Episode, student: Model) -> str | None:

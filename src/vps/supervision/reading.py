@@ -1,4 +1,4 @@
-"""A labelled tile as its reader meets it: the request, the reply to learn, and a reply's meaning.
+"""A labelled tile as its reader meets it: the request, the reply to learn, and what rewards one.
 
 `agent` is the student: one from `student_agent`, or a real one that has been prepared.
 """
@@ -8,13 +8,14 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from vps.evaluation.records import TileCase
 from vps.geometry import Box, Coordinates
 from vps.images import Picture, Region, View
 from vps.models import Message, Request
 from vps.search import Agent
 from vps.search.episode import Record
 from vps.search.pages import Page
-from vps.search.readers import SCHEMA, parse_record, reader_parts
+from vps.search.readers import SCHEMA, reader_parts
 from vps.search.writing import REPLY_TOKENS
 from vps.supervision.examples import Example, LabelledTile
 
@@ -35,9 +36,12 @@ def reader_request(
     return replace(request, schema=SCHEMA, max_tokens=REPLY_TOKENS)
 
 
-def parse_reply(agent: Agent, tile: LabelledTile, text: str) -> Record:
-    """As a search reads it. Raises ValueError for a reply that a search would refuse."""
-    return parse_record(text, reader_coordinates(agent, tile.view))
+def tile_case(agent: Agent, tile: LabelledTile, request: Request, *, judged: bool) -> TileCase:
+    """What a reply to `request` is rewarded against: the taught record, unless a judge looks."""
+    label = None if judged else _knowable(tile.record, request, tile.question)
+    frame = reader_coordinates(agent, tile.view).frame
+    asked = tile.question, tile.options, tile.query, request.pictures
+    return TileCase(tile.view, frame, label, tile.answer, *asked)
 
 
 def reader_coordinates(agent: Agent, view: View) -> Coordinates:
@@ -85,11 +89,8 @@ def coarsened(tile: LabelledTile, decimals: int) -> LabelledTile:
 def taught_reply(
     agent: Agent, request: Request, question: str, record: Record, decimals: int
 ) -> str:
-    """A reader whose prompts leave out the question is not taught to answer it."""
-    (message,) = request.messages
-    if question.strip() not in message.text:
-        record = record.model_copy(update={"candidate_answer": None})
-    return record_text(record, reader_coordinates(agent, message.views[0]), decimals)
+    coordinates = reader_coordinates(agent, request.messages[0].views[0])
+    return record_text(_knowable(record, request, question), coordinates, decimals)
 
 
 def reader_example(agent: Agent, tile: LabelledTile, decimals: int = 2) -> Example:
@@ -98,6 +99,12 @@ def reader_example(agent: Agent, tile: LabelledTile, decimals: int = 2) -> Examp
     messages = [*request.messages, Message(role="assistant", parts=(reply,))]
     shared = {"id": tile.id, "task": tile.task, "split": tile.split, "sources": tile.sources}
     return Example.model_validate(shared | {"role": "reader", "messages": messages})
+
+
+def _knowable(record: Record, request: Request, question: str) -> Record:
+    """A reader whose prompts leave out the question is not taught to answer it."""
+    asked = question.strip() in request.messages[0].text
+    return record if asked else record.model_copy(update={"candidate_answer": None})
 
 
 def _in_steps(box: Box, region: Box, steps: int) -> Box:

@@ -37,7 +37,7 @@ def split_tasks(tasks: Iterable[Task], validation: float = VALIDATION_SHARE) -> 
     with Gallery() as gallery:
         sides, unreadable = split_readable(tasks, validation, gallery)
     for error in unreadable.values():
-        raise error
+        raise InputError(f"{error} Or run vps data tasks first, which drops such images.")
     return sides
 
 

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
@@ -66,12 +66,15 @@ async def run_step(
     *,
     runner: Runner,
     sort_by: Callable[[Any], str] = lambda row: str(row.split),
+    drawn_from: Callable[[Task], bytes] | None = None,
+    refused: Sequence[Dropped] = (),
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Manifest:
     """Has `work` do each task that `out` does not hold yet, then `write` all rows, in task order.
 
     A task whose `work` raises a VpsError is left for the next run. `sort_by` names the count of
-    the manifest that a row belongs to.
+    the manifest that a row belongs to. `drawn_from` digests what else a task's rows are made of,
+    so that it is done again when that changes. `refused` are rows that never became tasks.
     """
     with locked(out):
         claim(out, setup)
@@ -89,7 +92,7 @@ async def run_step(
 
         def waiting(stream: Iterable[Task]) -> Iterator[Task]:
             for task in stream:
-                keys[task.id] = _key(task, out)
+                keys[task.id] = _key(task, out, drawn_from(task) if drawn_from else b"")
                 if keys[task.id] in done:
                     advance()
                 else:
@@ -122,15 +125,15 @@ async def run_step(
             counts.update(made.counts)
         manifest = Manifest(
             **dict(setup),
-            tasks=len(keys),
+            tasks=len(refused) + len(keys),
             unfinished=[
                 Dropped(id=name, reason=str(errors.get(name, "It was not started.")))
                 for name, key in keys.items()
                 if key not in done
             ],
-            considered=sum(made.considered for made in results),
+            considered=len(refused) + sum(made.considered for made in results),
             kept=dict(sorted(Counter(map(sort_by, rows)).items())),
-            dropped=[row for made in results for row in made.dropped],
+            dropped=[*refused, *(row for made in results for row in made.dropped)],
             counts=dict(sorted(counts.items())),
         )
         with writing(out):  # so that old counts never pass for those of new files
@@ -156,20 +159,20 @@ def claim(out: Path, setup: Setup) -> None:
     write_json(path, setup)
 
 
-def _key(task: Task, out: Path) -> str:
+def _key(task: Task, out: Path, drawn_from: bytes) -> str:
     """Changes with what a task says and shows, and not when it is moved together with `out`."""
     image = task.image
     if isinstance(image, Path):
         place = os.path.relpath(image.resolve(), out.resolve())
         try:
-            image = os.fsencode(place) + _digest(image, image.stat().st_mtime_ns)
+            image = os.fsencode(place) + _digest(image, image.stat().st_ctime_ns)
         except OSError:  # the work will say what is wrong with it
             image = b""
     said = task.model_dump_json(exclude={"image", "extra"}) + ascii(sorted(task.extra.items()))
-    return hashlib.sha256(said.encode() + image).hexdigest()[:24]
+    return hashlib.sha256(said.encode() + image + drawn_from).hexdigest()[:24]
 
 
 @lru_cache(maxsize=256)
-def _digest(path: Path, modified: int) -> bytes:
+def _digest(path: Path, changed: int) -> bytes:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").digest()

@@ -15,7 +15,14 @@ from vps.search import Agent
 from vps.search.episode import Episode, Record
 from vps.search.guided.question import understand
 from vps.settings import Section
-from vps.supervision.derive import answer_of, derive_record, nothing, query_of, targets_of
+from vps.supervision.derive import (
+    answer_of,
+    derive_record,
+    nothing,
+    query_of,
+    targets_of,
+    unfair_query,
+)
 from vps.supervision.grounding import Grounds, grounds_of
 from vps.supervision.script import Script, in_place_of
 from vps.tasks import Task
@@ -86,8 +93,8 @@ def exact_script(task: Task, recipe: Recipe, repeat: int) -> Script | str:
     grounds, query = grounds_of(task), query_of(task)
     if grounds is None:
         return "the task has no gold boxes"
-    if query and query.casefold() not in " ".join([task.question, *task.options]).casefold():
-        return "the question does not name its subject"  # the query would be a hint
+    if reason := unfair_query(task):
+        return reason
     read = partial(_read_noisily, task, recipe, repeat)
     answer, words = str(task.answer), str(answer_of(task))
     return Script(recipe.grid, query, read, grounds, task.boxes, answer, words)

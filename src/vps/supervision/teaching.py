@@ -1,14 +1,12 @@
 """Models that label a tile: a teacher with the box as a hint, and a verifier without it."""
 
-from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from vps.errors import InputError, ModelFailure
+from vps.errors import ModelFailure
 from vps.geometry import Coordinates, enclosing
 from vps.images import View
 from vps.models import Message
-from vps.search import Agent
 from vps.search.answers import read_choice
 from vps.search.episode import Record, Tile
 from vps.search.readers import SCHEMA, parse_record, read_tile, reader_parts
@@ -16,7 +14,6 @@ from vps.search.scoring import score_tile
 from vps.search.state import Search
 from vps.search.wording import words
 from vps.search.writing import write_json
-from vps.settings import load_settings, read_config
 from vps.supervision.derive import WHOLE, coverage, legible, shows
 from vps.supervision.examples import LabelledTile
 from vps.supervision.hints import hint_for, mentions_hint, rewrite, without_mentions
@@ -32,21 +29,6 @@ class Panel(NamedTuple):
     verifier: Search | None
     sample: float  # the share of unremarkable labels to recheck
     seed: int
-
-
-def labeller(name: str, concurrency: int | None = None) -> Agent:
-    """A teacher or a verifier, from a model string or a config file. It reads as `reader` does."""
-    named: dict[str, Any] = {"model": name}
-    if name.lower().endswith(".toml"):
-        named = {"config": name, "model": _named_in(Path(name))}
-    return Agent(load_settings(**named, strategy="grid", concurrency=concurrency))
-
-
-def _named_in(config: Path) -> Any:
-    """A config's own model, which VPS_MODEL must not replace: that is the student."""
-    if not (model := read_config(config).get("model")):
-        raise InputError(f"{config} names no model; give it a [model] table with a name.")
-    return model
 
 
 async def review(panel: Panel, tile: LabelledTile) -> tuple[LabelledTile, Dropped | None]:

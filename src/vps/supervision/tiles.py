@@ -20,13 +20,15 @@ from vps.search.state import Search, together
 from vps.settings import Section, Settings
 from vps.supervision import hints
 from vps.supervision.candidates import Sought, pick_candidates
-from vps.supervision.derive import answer_of, derive_record, doubt, query_of, targets_of
-from vps.supervision.examples import (
-    LabelledTile,
-    keep_source,
-    write_examples,
-    write_tiles,
+from vps.supervision.derive import (
+    answer_of,
+    derive_record,
+    doubt,
+    query_of,
+    targets_of,
+    unfair_query,
 )
+from vps.supervision.examples import LabelledTile, keep_source, write_examples, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
 from vps.supervision.reading import coarsened, reader_example
 from vps.supervision.steps import Made, Tasks, run_step
@@ -179,7 +181,7 @@ class _Labelling:
                     sources=[grids.source],
                     question=task.question,
                     options=task.options,
-                    query=query_of(task),
+                    query=query_of(task) if self._student.settings.queries else None,
                     tile_id=tile.id,
                     view=tile.view,
                     grid=n,
@@ -208,7 +210,7 @@ def _unfit(task: Task, source: Source) -> str | None:
         return "the task has no box"
     if any(box.share_in(size.box) < 0.5 for box in targets):
         return "a box of the task lies outside its image"
-    return None
+    return unfair_query(task)
 
 
 def _kinds(tiles: list[LabelledTile]) -> Counter[str]:

@@ -81,6 +81,7 @@ def make_trajectories(
         Example,
         lambda rows: write_examples(out, rows),
         runner=Runner(4),
+        drawn_from=stored.digest if stored else None,
         on_progress=on_progress,
     )
     return wait(step)

@@ -40,7 +40,7 @@ def overlap(
     else:
         stdout.print(plain(as_text(overlap_tables(found))))
     if out:
-        write_overlap(found, out)
+        write_overlap(found, out.expanduser())
         remarks.print(plain(f"Wrote {out}."))
 
 
@@ -68,5 +68,5 @@ def box_audit(
     for reason, count in Counter(row.reason for row in audit.skipped).most_common():
         remarks.print(f"Skipped {count:,}: {reason}.")
     if out:
-        wait(write_box_audit(audit, a, b, out, worst))
+        wait(write_box_audit(audit, a, b, out.expanduser(), worst))
         remarks.print(plain(f"The worst cases are in {out / 'worst.html'}."))

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from vps.cli.data.flags import ValidationFlag
 from vps.cli.data.reporting import conclude
 from vps.cli.flags import BUDGET, SEARCH, Flags, OutFlag, with_flags
 from vps.cli.running import progress_bar
@@ -33,9 +34,7 @@ def difficulty(
         Path | None, Option("--from", help="Use the episodes of this run or step; run no model.")
     ] = None,
     seed: Annotated[int, Option(help="Sample rollout 1 with this seed, 2 with the next, …")] = 0,
-    validation: Annotated[
-        float, Option(min=0, max=1, help="The share held out, where tasks have no split column.")
-    ] = 0.1,
+    validation: ValidationFlag = 0.1,
 ) -> None:
     """Sort prompts by how often the model gets them right, and keep those worth training on."""
     from vps.background import wait

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from vps.cli.data.flags import NAMED, ValidationFlag
 from vps.cli.data.reporting import conclude
 from vps.cli.flags import CONFIG, Flags, OutFlag, with_flags
 from vps.cli.running import progress_bar
@@ -26,18 +27,16 @@ def tasks(
         Path | None, Option(help="The photos of COCO labels or ZwZ-RL-VQA, if they lie elsewhere.")
     ] = None,
     teacher: Annotated[
-        str | None, Option(help="A model that proposes and checks boxes for tasks without any.")
+        str | None, Option(help=f"Proposes boxes for tasks without any: {NAMED}.")
     ] = None,
-    validation: Annotated[
-        float, Option(min=0, max=1, help="The share held out, where tasks have no split column.")
-    ] = 0.1,
+    validation: ValidationFlag = 0.1,
     per_image: Annotated[int, Option(min=1, help="The most questions about a COCO photo.")] = 3,
     seed: Annotated[int, Option(help="Picks questions, wordings and the order of options.")] = 0,
 ) -> None:
     """Make a task file with boxes and a leak-free split from a data set or detection labels."""
     from vps.background import wait
     from vps.search import Agent
-    from vps.settings import load_settings
+    from vps.supervision.naming import settings_of
     from vps.supervision.sources import import_tasks
 
     limit = flags.pop("limit", None)
@@ -49,7 +48,7 @@ def tasks(
             source,
             out,
             images=images,
-            teacher=Agent(load_settings(model=teacher, **flags)) if teacher else None,
+            teacher=Agent(settings_of(teacher, **flags)) if teacher else None,
             validation=validation,
             per_image=per_image,
             seed=seed,

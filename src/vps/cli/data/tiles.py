@@ -1,18 +1,16 @@
 """`vps data tiles`: labelled tiles, and the reader's examples."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
+from vps.cli.data.flags import NAMED, DecimalsFlag, ValidationFlag
 from vps.cli.data.reporting import conclude
 from vps.cli.flags import MODELS, Flags, OutFlag, with_flags
 from vps.cli.running import progress_bar
 
 app = typer.Typer()
-
-_NAMED = "a model, or a config file that names one"
 
 
 @app.command()
@@ -28,21 +26,17 @@ def tiles(
         bool, Option("--all-positives", help="Every tile that touches a target, not two.")
     ] = False,
     negatives: Annotated[int, Option(min=0, help="Zero-overlap tiles of each grid.")] = 1,
-    decimals: Annotated[
-        int, Option(min=0, max=3, help="Round boxes outward to this many places of a tile.")
-    ] = 2,
+    decimals: DecimalsFlag = 2,
     teacher: Annotated[
-        str | None, Option(help=f"Labels tiles, in place of geometry: {_NAMED}.")
+        str | None, Option(help=f"Labels tiles, in place of geometry: {NAMED}.")
     ] = None,
     verifier: Annotated[
-        str | None, Option(help=f"Rechecks labels (default: the teacher): {_NAMED}.")
+        str | None, Option(help=f"Rechecks labels (default: the teacher): {NAMED}.")
     ] = None,
     recheck: Annotated[
         float, Option(min=0, max=1, help="The share of unsuspected labels to recheck.")
     ] = 0.1,
-    validation: Annotated[
-        float, Option(min=0, max=1, help="The share held out, where tasks have no split column.")
-    ] = 0.1,
+    validation: ValidationFlag = 0.1,
     seed: Annotated[int, Option(help="Picks negatives and samples.")] = 0,
     sheet: Annotated[
         int, Option(min=0, max=500, metavar="N", help="Draw N labelled tiles in sheet.jpg.")
@@ -52,9 +46,9 @@ def tiles(
     from vps.background import wait
     from vps.settings import load_settings
     from vps.supervision.examples import read_tiles
+    from vps.supervision.naming import labellers
     from vps.supervision.sheet import write_sheet
     from vps.supervision.steps import with_splits
-    from vps.supervision.teaching import labeller
     from vps.supervision.tiles import TileOptions, label_tiles
     from vps.tasks import load_tasks
 
@@ -68,12 +62,7 @@ def tiles(
         recheck=recheck,
         seed=seed,
     )
-    models = {
-        part: labeller(name, student.concurrency)
-        for part, name in {"teacher": teacher, "verifier": verifier}.items()
-        if name
-    }
-    out = Path(out).expanduser()
+    models, out = labellers(teacher, verifier, student.concurrency), out.expanduser()
     with progress_bar() as show:
         chosen = with_splits(load_tasks(tasks), validation, limit)
         manifest = wait(label_tiles(chosen, out, student, options, **models, on_progress=show))

@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from vps.cli import running
+from vps.cli.data.flags import DecimalsFlag, ValidationFlag
 from vps.cli.data.reporting import conclude
 from vps.cli.flags import BUDGET, MODELS, Flags, OutFlag, with_flags
 from vps.errors import InputError
@@ -41,17 +42,15 @@ def trajectories(
     noise: Annotated[
         float, Option(min=0, max=1, help="The exact reader's false reports a grid; shifts boxes.")
     ] = 0,
-    decimals: Annotated[
-        int, Option(min=0, max=3, help="Round readers' boxes as vps data tiles does.")
-    ] = 2,
+    decimals: DecimalsFlag = 2,
     seed: Annotated[int, Option(help="For the teacher's sampling, and for the noise.")] = 0,
-    validation: Annotated[float, Option(min=0, max=1, help="The share to hold out.")] = 0.1,
+    validation: ValidationFlag = 0.1,
 ) -> None:
     """Make examples of whole searches for the main role. --model is the student."""
     from vps.search import Agent
     from vps.settings import Settings, load_settings
+    from vps.supervision.naming import settings_of
     from vps.supervision.teachers import Recipe
-    from vps.supervision.teaching import labeller
     from vps.supervision.trajectories import make_trajectories
 
     limit = flags.pop("limit", None)
@@ -61,7 +60,7 @@ def trajectories(
     if not (teacher or guided) and flags.keys() & {"judge", "budget"}:
         raise InputError("A judge and a budget are for a teacher; name one with --teacher.")
     if teacher or guided:
-        own = labeller(teacher, student.concurrency).settings if teacher else Settings()
+        own = settings_of(teacher, concurrency=student.concurrency) if teacher else Settings()
         agent = Agent(own.model_copy(update={"strategy": "guided" if guided else None}))
     with running.progress_bar() as on_progress:
         manifest = make_trajectories(

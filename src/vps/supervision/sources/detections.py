@@ -54,14 +54,18 @@ class _Question(NamedTuple):
     text: str
     options: list[str]
     answer: str
-    names: list[str]
+    names: list[str]  # as the text has them
     boxes: list[Box]
 
 
-def detection_drafts(file: Path, images: Path | None, per_image: int, seed: int) -> Drafts:
+def detection_drafts(
+    file: Path, images: Path | None, per_image: int, seed: int, limit: int | None
+) -> Drafts:
     tasks: list[Task] = []
     dropped = []
     for photo in _photos(file, images):
+        if limit and len(tasks) >= limit:
+            break
         if photo.path is None:
             dropped.append(Dropped(id=photo.name, reason=NO_IMAGE))
             continue
@@ -131,8 +135,8 @@ def _questions(photo: Photo, rng: Random) -> Iterator[_Question]:
             continue
         # Boxes that overlap may be one thing labelled twice, or hide each other.
         if not any(a.intersection(b) for a, b in combinations(boxes, 2)):
-            text = rng.choice(_HOW_MANY).format(_plural(name))
-            yield _Question("count", text, [], str(len(boxes)), [name], boxes)
+            text = rng.choice(_HOW_MANY).format(several := _plural(name))
+            yield _Question("count", text, [], str(len(boxes)), [several], boxes)
 
 
 def _countable(photo: Photo) -> dict[str, list[Box]]:

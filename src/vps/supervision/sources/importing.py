@@ -1,6 +1,5 @@
 """`vps data tasks`: one task file, whatever the source."""
 
-import json
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,13 +11,14 @@ from pydantic import BaseModel
 from vps.errors import InputError
 from vps.evaluation import Progress
 from vps.evaluation.runner import Load, Runner
-from vps.evaluation.storage import locked, replacing
+from vps.evaluation.storage import locked
 from vps.geometry import Box
 from vps.images import open_picture
 from vps.images.picture import page_sizes
 from vps.search import Agent
 from vps.supervision.copies import Gallery
-from vps.supervision.examples import Split
+from vps.supervision.derive import LOOSE
+from vps.supervision.examples import Split, write_tasks
 from vps.supervision.manifest import Dropped, Manifest, Setup
 from vps.supervision.sources.detections import detection_drafts
 from vps.supervision.sources.drafts import LABELLED_SIZE, Drafts
@@ -29,7 +29,6 @@ from vps.supervision.steps import Made, claim, run_step
 from vps.tasks import Task, TaskSet, load_tasks
 from vps.tasks.coco import is_coco
 from vps.tasks.loading import locate
-from vps.tasks.writing import task_row
 
 log = logging.getLogger(__name__)
 
@@ -75,25 +74,29 @@ async def import_tasks(
     def readable() -> Iterator[Task]:
         return (task for task in islice(drafts.read(), limit) if task.id in sides)
 
+    def write(rows: list[_Labels]) -> None:
+        labelled = {row.id: row for row in rows}
+        own = ((task, labelled[task.id]) for task in readable() if task.id in labelled)
+        write_tasks(
+            out, ((_with(t, row, sides[t.id], drafts.format), row.copy_name) for t, row in own)
+        )
+
+    broken = [
+        Dropped(id=name, reason="its image cannot be read", detail=str(error))
+        for name, error in unreadable.items()
+    ]
     manifest = await run_step(
         out,
         setup,
         TaskSet(drafts.format, None, len(sides), 0, readable),
         partial(_label, out, proposer),
         _Labels,
-        lambda rows: _write(out, readable(), rows, sides, drafts.format),
+        write,
         runner=proposer.runner if proposer else Runner(4),
         sort_by=lambda row: sides[row.id],
+        refused=drafts.dropped + broken,
         on_progress=on_progress,
     )
-    early = drafts.dropped + [
-        Dropped(id=name, reason="its image cannot be read", detail=str(error))
-        for name, error in unreadable.items()
-    ]
-    manifest.tasks += len(early)
-    manifest.considered += len(early)
-    manifest.dropped = early + manifest.dropped
-    manifest.write(out)
     _advise(manifest, validation)
     return manifest
 
@@ -117,7 +120,7 @@ def _read(
 ) -> Drafts:
     images = images and images.expanduser().absolute()
     if is_coco(path):
-        return detection_drafts(path, images, per_image, seed)
+        return detection_drafts(path, images, per_image, seed, limit)
     if is_zwz(path):
         return zwz_drafts(path, images, out.absolute() / "images", limit)
     tasks = load_tasks(path, seed=seed)
@@ -157,23 +160,13 @@ async def _label(out: Path, proposer: Proposer | None, task: Task, load: Load) -
     return Made(considered=1, rows=[labels], counts=counts)
 
 
-def _write(
-    out: Path, tasks: Iterator[Task], rows: list[_Labels], sides: dict[str, Split], source: str
-) -> None:
-    labelled = {row.id: row for row in rows}
-    with replacing(out / "tasks.jsonl") as file:
-        for task in tasks:
-            if (labels := labelled.get(task.id)) is None:
-                continue
-            image = out / "images" / labels.copy_name if labels.copy_name else task.image
-            row = task_row(task.model_copy(update={"image": image, "boxes": labels.boxes}), out)
-            row.pop(LABELLED_SIZE, None)
-            row |= {"split": sides[task.id], "version": VERSION}
-            for name, cell in {"source": source, "box_labels": "source", "box_model": ""}.items():
-                row.setdefault(name, cell)
-            if labels.model:
-                row |= {"box_labels": "model-labelled", "box_model": labels.model}
-            print(json.dumps(row), file=file)
+def _with(task: Task, labels: _Labels, side: Split, source: str) -> Task:
+    extra = {"source": source, "box_labels": "source", "box_model": "", LOOSE: source == "zwz"}
+    extra |= task.extra | {"split": side, "version": VERSION}
+    extra.pop(LABELLED_SIZE, None)
+    if labels.model:
+        extra |= {"box_labels": "model-labelled", "box_model": labels.model, LOOSE: True}
+    return task.model_copy(update={"boxes": labels.boxes, "extra": extra})
 
 
 def _advise(manifest: Manifest, validation: float) -> None:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from vps import background
 from vps.errors import InputError
 from vps.images import Source, open_picture
-from vps.models.local.lineage import Pool
+from vps.models.local.lineage import Pool, read_lineage
 from vps.supervision.examples import Split, read_tiles
 from vps.supervision.steps import with_splits
 from vps.tasks import Task, load_tasks
@@ -34,25 +34,27 @@ class Prompts(NamedTuple):
 
 
 def load_prompts(config: GrpoConfig) -> Prompts:
-    """No picture that either role is validated on is trained on by either."""
+    """No picture that either role is validated on is trained on by either, now or earlier."""
     paths: dict[Role, Path | None] = {"main": config.tasks, "reader": config.tiles}
     own = {role: _read(config, role, path) for role in config.roles if (path := paths[role])}
     held: list[Entry] = []
     for role in config.roles if config.validation.every else ():
         held += held_out(config, role, own.get(role))
+    held = _unseen(held, config.policy.model)
     if config.validation.every and not held:
         raise InputError(
-            "The data has no validation side; name some in validation.tasks or validation.tiles,"
-            " or set validation.every = 0 to keep the last update."
+            "The data has no validation side that is new to the policy; name some in"
+            " validation.tasks or validation.tiles, or set validation.every = 0 to keep the last"
+            " update."
         )
     oracle = set(config.rollouts.oracle) - {entry.prompt.id for entry in own.get("main", ())}
     if oracle:
         raise InputError(f"rollouts.oracle names {min(oracle)!r}, which is no task of this run.")
-    hidden = {entry.source.id for entry in held}
+    hidden = {entry.source.sha256 for entry in held}
     training, pools = {}, []
     for role, entries in own.items():
         meant = [entry for entry in entries if entry.split == "train"]
-        kept = [entry for entry in meant if entry.source.id not in hidden]
+        kept = [entry for entry in meant if entry.source.sha256 not in hidden]
         if not kept:
             raise InputError(f"{paths[role]} has nothing to train on outside the validation data.")
         if leaks := len(meant) - len(kept):
@@ -60,7 +62,16 @@ def load_prompts(config: GrpoConfig) -> Prompts:
         training[role] = [entry.prompt for entry in kept]
         sources = {entry.source.id: entry.source for entry in kept}
         pools.append(Pool(path=str(paths[role]), role=role, sources=list(sources.values())))
+    warn_if_trained_on(config.policy.model, held)
     return Prompts(training, [entry.prompt for entry in held], pools)
+
+
+def warn_if_trained_on(model: str, held: Sequence[Entry]) -> None:
+    lineage = read_lineage(model)
+    pools = lineage.all_pools() if lineage else []
+    trained = {source.sha256 for pool in pools for source in pool.sources}
+    if seen := sum(entry.source.sha256 in trained for entry in held):
+        log.warning("%s was trained on the pictures of %d held-out prompts.", model, seen)
 
 
 def held_out(config: GrpoConfig, role: Role, own: Sequence[Entry] | None = None) -> list[Entry]:
@@ -95,6 +106,16 @@ class Deck:
         for epoch in range(start // size, end // size + 1):
             order += random.Random(seed_of(self._seed, role, epoch)).sample(range(size), size)
         return [prompts[at] for at in dict.fromkeys(order[start % size :][: end - start])]
+
+
+def _unseen(held: list[Entry], model: str) -> list[Entry]:
+    """An earlier stage may have held out another share."""
+    lineage = read_lineage(model)
+    seen = {s.sha256 for pool in (lineage.all_pools() if lineage else ()) for s in pool.sources}
+    unseen = [entry for entry in held if entry.source.sha256 not in seen]
+    if leaks := len(held) - len(unseen):
+        log.warning("Leaving out %d validation prompts: %s was trained on them.", leaks, model)
+    return unseen
 
 
 def _read(config: GrpoConfig, role: Role, path: Path, split: bool = True) -> list[Entry]:

@@ -3,7 +3,7 @@
 import random
 
 from vps.errors import InputError
-from vps.supervision.derive import coverage, derive_record, doubt, targets_of
+from vps.supervision.derive import answer_of, coverage, derive_record, doubt, targets_of
 from vps.supervision.examples import LabelledTile
 from vps.tasks import Task
 from vps.training.rollouts.actor import seed_of
@@ -48,6 +48,7 @@ def replayed_tiles(group: Group, count: int, seed: int, judged: bool) -> list[La
             candidate="zero-overlap" if not shares[at] else "overlap" if place else "most-overlap",
             boxes=task.boxes,
             targets=targets,
+            answer=answer_of(task),
             record=derive_record(task, tile.view),
             labeller="geometry",
         )

@@ -3,22 +3,21 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from numbers import Real
 from pathlib import Path
 
 from vps.errors import InputError, Outage
 from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Line, Verdict
-from vps.evaluation.records import TileCase, local_reward
+from vps.evaluation.records import local_reward
 from vps.evaluation.storage import Journal
-from vps.geometry import Frame
-from vps.images import Picture
-from vps.models import Reply, open_model
-from vps.search import Episode
+from vps.models import Reply, Request, open_model
+from vps.search import Agent, Episode
 from vps.search.tools import load_function
 from vps.settings import Settings
 from vps.supervision.examples import LabelledTile
+from vps.supervision.reading import tile_case
 from vps.tasks import Task
 from vps.training.rollouts.config import RewardSettings
 
@@ -50,13 +49,10 @@ class Rewards:
         return reward, right and finished
 
     async def of_record(
-        self, reply: Reply, tile: LabelledTile, frame: Frame, pictures: Mapping[str, Picture]
+        self, reply: Reply, agent: Agent, tile: LabelledTile, request: Request
     ) -> float:
-        record, local = tile.record, self._config.local
-        targets = [record.bbox or tile.view.region.box] if record.useful else []
-        judged = local == "judge" or (local is None and self._model and not tile.boxes)
-        asked = tile.question, tile.options, tile.query, pictures
-        case = TileCase(tile.view, frame, None if judged else targets, *asked)
+        judged = self.judges_tiles and (self._config.local == "judge" or not tile.boxes)
+        case = tile_case(agent, tile, request, judged=judged)
         return await local_reward(reply, case, self._model)
 
     def check(self, tasks: Iterable[Task]) -> None:
