@@ -68,6 +68,7 @@ async def score(model, scene):
             True,
         ),
         ({"lora_bias": True}, False),
+        ({"use_dora": True}, False),
         ({"target_modules": ["embed_tokens"]}, False),
     ],
 )
@@ -82,6 +83,18 @@ async def test_an_adapter_gives_pefts_model(
     assert isinstance(engine_of(model), TunedEngine) == merged
     with stock.disable_adapter():
         assert abs(await stock_score(stock, tiny("smolvlm"), scene) - expected) > 0.01
+
+
+async def test_both_engines_read_a_small_square_alike(tiny, local, scene, monkeypatch):
+    monkeypatch.setattr(build, "has_bfloat16", lambda: False)
+    monkeypatch.setattr(build, "has_int8", lambda core: False)
+    request = scene.ask(scene.view(0, 192), "Or", scene.view(1, 64), "A cat?")
+    tuned, general = [
+        await local(tiny("smolvlm"), precision=precision).score(request, [" Yes"])
+        for precision in ("int8", "float32")
+    ]
+    assert tuned.usage.input_tokens == general.usage.input_tokens < 64
+    assert tuned.scores == pytest.approx(general.scores, abs=1e-3)
 
 
 async def test_adapters_of_the_language_model_share_the_tower(tiny, local, scene, tmp_path):

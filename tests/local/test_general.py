@@ -11,8 +11,9 @@ from transformers import AutoModelForImageTextToText
 
 from vps.models import Message, Request, ToolSpec
 from vps.models.chat import to_chat
+from vps.models.local.engine import Chances
 from vps.models.local.general import engine
-from vps.models.local.general.encoding import encode
+from vps.models.local.general.encoding import encode, read_small_squares
 from vps.models.local.general.pretrained import load_processor
 
 FAMILIES = ["qwen3_5_nothink", "qwen3_vl", "gemma", "smolvlm"]
@@ -25,6 +26,8 @@ class Stock:
         self.model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
         self.processor, self.family = load_processor(folder), model.family
         self.tokenizer = self.processor.tokenizer
+        if self.family.square:
+            read_small_squares(self.model)
 
     async def inputs(self, request, more=""):
         chat = to_chat(request, self.family, native=True)
@@ -55,7 +58,7 @@ def mixture(scene):
     wide, small = scene.view(5, 640, 128), scene.view(6, 64)
     return [
         scene.ask("No picture at all.", max_tokens=6),
-        scene.ask(wide, "And", small, SYSTEM, max_tokens=4),
+        scene.ask(wide, "And", scene.view(6, 64, 128), SYSTEM, max_tokens=4),
         scene.ask(small, "Why?", max_tokens=8),
     ]
 
@@ -164,7 +167,7 @@ async def test_a_tool_call_goes_round(tiny, local, scene, monkeypatch, template,
         "</think>Red." if thought else "Red.",
     ]
     script = iter(tokenizer.encode("".join(text + tokenizer.eos_token for text in said)))
-    monkeypatch.setattr(engine, "_pick", lambda *_: next(script))
+    monkeypatch.setattr(Chances, "draw", lambda *_: (next(script), 0.0))
     monkeypatch.setattr(engine, "encode", lambda *given: prompts.append(given[1]) or encode(*given))
     model = local(tiny(template), precision="float32")
 

@@ -93,7 +93,7 @@ class Chances:
         self, logits: NDArray[np.float32], sampling: Sampling, ids: NDArray[np.int64] | None = None
     ) -> None:
         if not sampling.temperature:
-            best = logits.argmax(keepdims=True)
+            best = logits.argmax(0, keepdims=True)
             logits, ids = logits[best], best if ids is None else ids[best]
         scaled = (logits.astype(float) - logits.max()) / (sampling.temperature or 1)
         weights = np.exp(scaled)

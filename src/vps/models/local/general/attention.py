@@ -20,7 +20,7 @@ def attention_maps(
     places = {
         job: found
         for job, row in rows.items()
-        if job.about and job.shown and has_tiles(processor)
+        if job.about and len(job.shown) == 1 and has_tiles(processor)
         if row.inputs["pixel_values"].shape[1] == 1
         if (found := name_tokens(job.text, job.about, processor.tokenizer.backend_tokenizer))
     }

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForImageTextToText
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 from transformers.models.auto.processing_auto import PROCESSOR_MAPPING
@@ -16,6 +17,7 @@ from transformers.utils import logging
 
 from vps.errors import InputError
 from vps.models.local.checkpoints import Checkpoint, first_sentence
+from vps.models.local.general.encoding import has_tiles, read_small_squares
 
 
 def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) -> tuple[Any, Any]:
@@ -31,7 +33,7 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
             processor = load_processor(checkpoint.folder, checkpoint.adapter)
             loaded: Any = AutoModelForImageTextToText.from_pretrained(
                 checkpoint.folder,
-                dtype=getattr(torch, precision or _best_precision(device)),
+                dtype=getattr(torch, precision or best_precision(device)),
                 device_map=device,
                 use_safetensors=True,
                 trust_remote_code=False,
@@ -40,7 +42,7 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
             model, report = loaded
             missing = list(report["missing_keys"])
             if checkpoint.adapter:
-                missing += model.load_adapter(str(checkpoint.adapter)).missing_keys
+                missing += _load_adapter(model, checkpoint.adapter)
     except torch.OutOfMemoryError:
         raise InputError(f"{name} does not fit on {device}; name a smaller model.") from None
     except (ImportError, OSError, RuntimeError, SafetensorError, ValueError) as error:
@@ -49,7 +51,18 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
         raise InputError(f"{name} lacks the weight {min(missing)}; fetch or save the model again.")
     if not processor.chat_template:
         raise InputError(f"{name} has no chat template; name the model's instruct version.")
+    if has_tiles(processor):
+        read_small_squares(model)
     return model.eval(), processor
+
+
+def _load_adapter(model: Any, folder: Path) -> list[str]:
+    """The weights that it lacks. PEFT saves DoRA's under a name that transformers passes over."""
+    weights = {
+        name + ".weight" * name.endswith("lora_magnitude_vector"): tensor
+        for name, tensor in load_file(folder / "adapter_model.safetensors").items()
+    }
+    return list(model.load_adapter(str(folder), adapter_state_dict=weights).missing_keys)
 
 
 def load_processor(folder: Path, adapter: Path | None = None) -> Any:
@@ -65,7 +78,7 @@ def load_processor(folder: Path, adapter: Path | None = None) -> Any:
     return processor
 
 
-def _best_precision(device: str) -> str:
+def best_precision(device: str) -> str:
     if device == "cpu":
         from vps.models.local.tuned.cpu import has_bfloat16
 

@@ -13,6 +13,7 @@ from PIL import Image
 from vps.geometry import Size
 from vps.models.local.engine import Pixels
 from vps.models.local.pointing import IMAGE
+from vps.models.local.squares import tile_side
 
 _AROUND = "<fake_token_around_image>"
 
@@ -48,9 +49,8 @@ class Layout:
         return Size(along, across) if size.width >= size.height else Size(across, along)
 
     def side(self, size: Size) -> int:
-        """The side of each tile. Only a small square of whole tokens keeps its own."""
-        whole = size.width == size.height and size.width % (self.patch * self.merge) == 0
-        return min(size.width, self.tile) if whole else self.tile
+        """The side of each tile."""
+        return tile_side(size, self.tile, self.patch * self.merge)
 
     def placeholder(self, size: Size) -> str:
         """The text that stands for a picture, with one IMAGE for each row of its features."""

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
-from PIL import Image
 
 from vps.models.local.engine import Pixels
+from vps.models.local.squares import resampled
 from vps.models.local.tuned.graphs import POSITIONS
 from vps.models.local.tuned.layout import Layout
 from vps.models.local.tuned.runner import Runner
@@ -86,16 +86,9 @@ class Tower:
     def inputs(self, tile: Pixels) -> list[Any]:
         count = len(tile) // self.layout.patch
         if count not in self._positions:
-            self._positions[count] = self.layout.in_token_order(self._resampled(count))
+            self._positions[count] = self.layout.in_token_order(resampled(self._table, count))
         return [self.layout.patches(tile), self._positions[count]]
 
     def encode(self, tile: Pixels, runner: Runner) -> Floats:
         features: Floats = runner.run(self.inputs(tile))[0][0].copy()
         return features
-
-    def _resampled(self, count: int) -> Floats:
-        """Position embeddings for a square of `count` patches a side."""
-        identity = Image.fromarray(np.eye(len(self._table), dtype=np.float32))
-        mix = np.asarray(identity.resize((len(self._table), count), Image.Resampling.BICUBIC))
-        resampled: Floats = mix @ np.tensordot(mix, self._table, 1)
-        return resampled
