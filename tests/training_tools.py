@@ -13,6 +13,8 @@ from vps import background
 from vps.geometry import Box, Size
 from vps.images import Region, View, open_picture
 from vps.models import Message, Request, ToolCall, ToolSpec
+from vps.models.local.general.encoding import encode
+from vps.models.local.general.features import Tower, joined
 from vps.settings import ModelSettings
 
 ZOOM = ToolSpec(name="zoom_in", description="Zoom.", parameters={"type": "object"})
@@ -66,6 +68,13 @@ def conversation(colour, left=32):
         for at, message in enumerate(messages)
         if message.role == "assistant"
     ]
+
+
+def sight_of(model, processor, views):
+    """SmolVLM's input for views of several sizes, which make no one tensor of pixels."""
+    pixels = (background.wait(picture().pixels(view)) for view in views)
+    each = (encode(processor, processor.image_token, [own]) for own in pixels)
+    return {"mm_encoder_outputs": joined([Tower(model).encode({"": own})[""] for own in each])}
 
 
 def rows_of(policy, calls, settings=None):

@@ -132,6 +132,7 @@ def test_two_processes_make_the_same_updates_as_one(config, unbroken, tmp_path, 
     programs = Path(sys.executable).parent
     launch = [programs / "accelerate", "launch", *how, "--num_processes=2", "--no_python"]
     command = [programs / "vps", "train", "grpo", config, "--set", f"out={tmp_path}"]
+    command += ["--set", "policy.checkpointing=true"]  # as on a GPU
     done = subprocess.run(
         [*launch, f"--main_process_port={port}", *command],
         capture_output=True,
@@ -193,6 +194,23 @@ def test_a_rollout_server_gets_each_new_adapter_and_a_frozen_reader_reads(config
     assert server.url not in (run / "checkpoint" / "vps.json").read_text()
 
 
+def test_a_shared_start_splits_by_role_beside_a_frozen_reader_that_leaves_no_mark(config, unbroken):
+    start = unbroken / "last"
+    text = config.read_text().replace(', reader = "short.md"', "").replace("reader.pixels", "#")
+    (bare := config.with_name("bare.toml")).write_text(text)  # the start brings both
+    changes = ["mode=joint", f"policy.model={start}", "policy.per_role=true", "updates=1"]
+    changes += ["search.strategy=grid", "search.forced_grid=true", "search.report=dense"]
+    changes += ["batch.tasks=1", "batch.samples=2", "search.limits.turns=2", "loss.entropy=1"]
+    with standin(lambda _: RECORD) as reader:
+        changes += [f"search.reader.name={reader.model}", "search.reader.frame=thousand"]
+        last = trained(bare, "apart", *changes) / "last"
+    assert len(reader.seen) == 2 * 9  # a grid for validation and one for training, but no tile
+    for place in (last, last / "reader"):
+        assert 0 < (learned(place) - learned(start)).norm() < learned(start).norm()
+    assert (last / "prompts" / "reader.md").read_text() == "Look."
+    assert read_lineage(last).settings["reader"] == {"pixels": 4096}
+
+
 def test_uniform_groups_are_dropped_and_replaced(config):
     changes = ["mode=reader-only", "updates=1", "batch.drop_uniform=true", "batch.refills=2"]
     run = trained(config, "uniform", *changes, "loss.entropy=1", "validation.every=0")
@@ -221,7 +239,7 @@ def test_every_prompt_is_dealt_once_a_round():
         (["loss.beta=1"], "no setting 'loss.beta'; docs/grpo.md"),
         (["search.overlop=0"], "no setting 'search.overlop'"),
         (["batch.samples=1"], "batch.samples is wrong"),
-        (["mode=joint", "search.reader.name=other"], "freezes the reader"),
+        (["mode=reader-only", "search.reader.name=other"], "runs no search"),
         (["rollouts.oracle=['task9']"], "no task of this run"),
         (["batch.refills=1"], "drop_uniform"),
         (["tasks=absent.jsonl"], "no file or folder"),

@@ -7,12 +7,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import PeftModel
-from training_tools import conversation, nudged, picture, rows_of, tiny, view
+from training_tools import conversation, nudged, picture, rows_of, sight_of, tiny, view
 
-from vps import background
 from vps.errors import InputError
 from vps.models import Message, Request
-from vps.models.local.general.encoding import encode
 from vps.models.local.general.pretrained import load_pretrained
 from vps.settings import ModelSettings
 from vps.training.grpo.batching import mini_batches
@@ -107,12 +105,11 @@ def equation_5(model, processor, groups, temperature):
     """One whole sequence and one token at a time."""
 
     @cache
-    def pixels(views):
-        shown = [background.wait(picture().pixels(view)) for view in views]
-        return encode(processor, processor.image_token * len(views), shown)["pixel_values"]
+    def sight(views):
+        return sight_of(model.get_base_model(), processor, views)
 
     def predictions(row):
-        logits = model(torch.tensor([row.ids]), pixel_values=pixels(row.views)).logits[0]
+        logits = model(torch.tensor([row.ids]), **sight(row.views)).logits[0]
         return torch.distributions.Categorical(logits=logits / temperature)
 
     losses = {"main": [], "reader": []}

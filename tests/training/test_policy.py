@@ -1,9 +1,10 @@
+import json
 import threading
 from dataclasses import replace
 
 import pytest
 import torch
-from training_tools import conversation, nudged, rows_of, tiny
+from training_tools import conversation, nudged, rows_of, sight_of, tiny
 
 from vps import background
 from vps.errors import InputError
@@ -14,7 +15,7 @@ from vps.models.local.general.encoding import encode
 from vps.models.local.general.engine import GeneralEngine
 from vps.models.local.prompt import takes_tools, write_prompt
 from vps.settings import ModelSettings, Settings
-from vps.training.checkpoints import save_checkpoint
+from vps.training.checkpoints import merge_checkpoint, save_checkpoint
 from vps.training.policy import Policy, PolicyConfig
 
 KINDS = ["qwen3_5_think", "qwen3_vl", "smolvlm", "gemma"]
@@ -54,6 +55,8 @@ def test_packed_rows_score_as_the_engine_does_with_the_saved_adapter(kind, tmp_p
             more = torch.full_like(reply, name == "attention_mask")
             inputs[name] = torch.cat([inputs[name], more], 1)
         inputs["input_ids"] = torch.tensor([row.ids])
+        if "pixel_values" not in inputs:
+            inputs |= sight_of(engine.model, engine.processor, row.views)
         with torch.no_grad():
             logits = engine.model(**inputs).logits[0, row.targets[0] - 1 : -1]
         chances = torch.distributions.Categorical(logits=logits / 0.7)
@@ -103,6 +106,30 @@ def test_targets_are_the_replies_as_the_template_writes_them():
     assert last == "\n</think>\n\nAnswer: red<|im_end|>"
     assert written(False)[0] == first.partition("</think>\n\n")[2]
     assert any("linear_attn.in_proj_qkv" in name for name in policy.weights())
+
+
+def test_a_model_that_does_not_think_reads_no_thinking_in_its_earlier_turns():
+    policy = policy_of(tiny("qwen3_5_think"))
+    for thinking in (True, False):
+        last = rows_of(policy, conversation("red"), ModelSettings(thinking=thinking))[-1]
+        assert ("Look." in policy.encoder.tokenizer.decode(last.ids)) == thinking
+
+
+def test_a_gpu_without_bfloat16_trains_in_float32(monkeypatch):
+    monkeypatch.setattr("vps.training.policy.best_precision", lambda _: "float16")
+    assert Policy(PolicyConfig(model=str(tiny("gemma")))).model.dtype == torch.float32
+
+
+def test_a_start_that_would_be_trained_wrongly_is_refused(tmp_path):
+    start = saved(policy_of(tiny("gemma"), per_role=True), tmp_path / "start")
+    main, reader = merge_checkpoint(str(start), tmp_path / "merged")
+    with pytest.raises(InputError, match="a full model for each role"):
+        policy_of(main)
+    config = json.loads((reader / "config.json").read_bytes())
+    config["text_config"]["final_logit_softcapping"] = 30.0
+    (reader / "config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="final_logit_softcapping"):
+        policy_of(reader)
 
 
 def test_a_sampled_image_token_shows_no_picture():

@@ -67,12 +67,14 @@ def running(tmp_path):
     @contextmanager
     def run(say, *, policy=None, rollouts=(), reward=(), refresh=True, **settings):
         with vllm(tiny(KIND), say) as server:
+            own = load_settings(assignments=["model.pixels=4096", "reader.pixels=4096"], **settings)
             collector = Collector(
                 policy or policy_of(),
-                load_settings(assignments=["model.pixels=4096", "reader.pixels=4096"], **settings),
+                own,
                 RolloutSettings(server=server.model, **dict(rollouts)),
                 RewardSettings(**dict(reward)),
                 tmp_path,
+                frozen=own if own.reader.name else None,
             )
             if refresh:
                 collector.refresh(0)
@@ -131,6 +133,15 @@ def test_an_unfinished_episode_earns_nothing_unless_asked(one):
 def test_a_truncated_episode_may_still_finish(one):
     sample = one("Well " * 20, RED, rollouts={"max_tokens": 40})
     assert (sample.reward, sample.unfinished, sample.truncated) == (1, False, True)
+
+
+def test_the_server_reads_the_trainers_prompt_after_a_turn_cut_off_in_thought(running):
+    def say(seen):
+        return "Well " * 20 if len(seen.messages) < 3 else script(RED)(seen)
+
+    with running(say, rollouts={"max_tokens": 40}) as (collector, _):
+        (group,) = collector.collect([task(question="Is <|image_pad|> red?")], 1, 0)
+    assert [(s.reward, s.truncated, len(s.rows)) for s in group.samples] == [(1, True, 2)]
 
 
 def test_users_add_rewards_and_tools(one, tmp_path):

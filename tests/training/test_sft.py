@@ -19,7 +19,9 @@ from vps.supervision.student import Student, student_agent
 from vps.training.checkpoints import merge_checkpoint
 from vps.training.logs import Log, read_log
 from vps.training.policy import Policy, PolicyConfig
+from vps.training.sft.config import SftConfig
 from vps.training.sft.running import train
+from vps.training.sft.trainer import arguments
 
 CONFIG = """
 data = ["data"]
@@ -124,6 +126,12 @@ def test_two_processes_train_as_one(tmp_path):
         assert (weights(two / place) - weights(one / place)).norm() < 1e-3 * weights(one).norm()
     last = read_log(two.parent)[-1]
     assert last == pytest.approx(read_log(one.parent)[-1], rel=1e-4)
+
+
+def test_a_lone_process_that_sees_several_gpus_takes_one_pass_at_a_time(tmp_path):
+    made = arguments(SftConfig(data=["-"], out=tmp_path, policy={"model": "-"}))
+    made._n_gpu = 4  # as transformers counts them
+    assert (made.n_gpu, made.train_batch_size, made.eval_batch_size) == (1, 1, 1)
 
 
 def test_a_checkpoint_answers_as_it_was_taught_with_no_flags(tmp_path):

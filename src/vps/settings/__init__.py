@@ -1,6 +1,7 @@
 """Every setting, and how flags, the environment and a TOML file combine into them."""
 
 from vps.settings.keys import (
+    OF_THE_MODEL,
     PRESETS,
     ROLES,
     Caps,
@@ -22,6 +23,7 @@ from vps.settings.loading import (
 from vps.settings.trained import TRAINED, model_folder, read_trained
 
 __all__ = [
+    "OF_THE_MODEL",
     "PRESETS",
     "ROLES",
     "TRAINED",

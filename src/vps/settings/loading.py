@@ -6,9 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import (
-    ValidationError,
-)
+from pydantic import ValidationError
 
 from vps.errors import InputError
 from vps.settings.keys import OF_THE_MODEL, PRESETS, ROLES, Settings

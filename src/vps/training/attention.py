@@ -62,7 +62,7 @@ def _attend(
             weights = scores.view(heads, *block.bias.shape).add_(block.bias).softmax(-1)
             mixed = (weights.view_as(scores) @ values).view(heads, len(block.bias), -1)
         else:
-            each = (part.repeat_interleave(heads // groups, 0)[None] for part in (keys, values))
-            mixed = scaled_dot_product_attention(own[None], *each, block.bias, scale=1)[0]
+            keys, values = (p.repeat_interleave(heads // groups, 0)[None] for p in (keys, values))
+            mixed = scaled_dot_product_attention(own[None], keys, values, block.bias, scale=1)[0]
         outputs.append(mixed.transpose(0, 1))
     return torch.cat(outputs)[None], None

@@ -9,11 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from vps.errors import InputError
 from vps.evaluation.storage import writing
 from vps.models.local.checkpoints import Checkpoint, find_checkpoint
 from vps.models.local.general.pretrained import load_pretrained, quiet
-from vps.models.local.lineage import Lineage, Pool, read_lineage
+from vps.models.local.lineage import Lineage, Pool, role_folders
 from vps.search.prompting import Prompts
 from vps.settings import TRAINED, Settings
 from vps.training.lora import Adapter, write_adapter
@@ -61,8 +63,7 @@ def merge_checkpoint(name: str, out: Path, precision: str = "bfloat16") -> list[
     checkpoint = find_checkpoint(name, threading.Event())
     if not checkpoint.adapter:
         raise InputError(f"{name} is a full model already; name a checkpoint with an adapter.")
-    lineage = read_lineage(checkpoint.adapter)
-    places = [".", "reader"] if lineage and lineage.per_role else ["."]
+    places = [folder.relative_to(checkpoint.adapter) for folder in role_folders(checkpoint.adapter)]
     with _replacing(out) as draft:
         for place in places:
             _merge(checkpoint, checkpoint.adapter / place, draft / place, precision)
@@ -70,7 +71,6 @@ def merge_checkpoint(name: str, out: Path, precision: str = "bfloat16") -> list[
 
 
 def _merge(checkpoint: Checkpoint, adapter: Path, out: Path, precision: str) -> None:
-    import torch
     from peft import PeftModel
 
     base, _ = load_pretrained(replace(checkpoint, adapter=None), "cpu", "float32")

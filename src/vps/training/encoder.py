@@ -1,5 +1,6 @@
 """From a request and its reply to a Row, by the same steps as the engines take."""
 
+from dataclasses import replace
 from functools import cache
 from os.path import commonprefix
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ from vps.geometry import Size
 from vps.models.families import family_of
 from vps.models.local.general.encoding import encode
 from vps.models.local.prompt import ProcessorTemplate, takes_tools, write_text
-from vps.models.local.tuned.layout import Layout
 from vps.models.messages import Message, Request
 from vps.settings import ModelSettings
 from vps.training.rows import Role, Row
@@ -27,10 +27,8 @@ class Placeholder(NamedTuple):
 
 
 class Encoder(ProcessorTemplate):
-    def __init__(self, processor: Any, config: Any, layout: Layout | None) -> None:
-        """With a `layout`, pictures take the tokens that the tuned engine gives them."""
+    def __init__(self, processor: Any, config: Any) -> None:
         super().__init__(processor, config)
-        self._layout = layout
         self.image_token: int = config.image_token_id
         self._family = family_of(config.model_type)
         self._takes_tools = takes_tools(self)
@@ -44,8 +42,11 @@ class Encoder(ProcessorTemplate):
         self, request: Request, message: Message, settings: ModelSettings, role: Role = "main"
     ) -> Row:
         """The prompt, and as targets the tokens that the model must write to say `message`."""
-        if not self._thinks(request, settings):
-            message = message.model_copy(update={"reasoning": ""})
+        if not self._thinks(request, settings):  # then its earlier turns hold no thinking either
+            *earlier, message = (
+                turn.model_copy(update={"reasoning": ""}) for turn in (*request.messages, message)
+            )
+            request = replace(request, messages=earlier)
         text, row = self._prompt(request, settings, role)
         whole = self._text(request, settings, message)
         # The prompt's own tokens stay as they are, even where the reply would merge with the last.
@@ -86,9 +87,6 @@ class Encoder(ProcessorTemplate):
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _placeholder(self, size: Size) -> Placeholder:
-        if self._layout:  # which does not enlarge a small square, as the processor does
-            filled = self._layout.placeholder(size)
-            return Placeholder(filled, filled.count(self.processor.image_token), None)
         blank = np.zeros((size.height, size.width, 3), np.uint8)
         start = self.tokenizer.bos_token or ""
         inputs = encode(self.processor, start + self.processor.image_token, [blank])

@@ -32,8 +32,12 @@ class Sight:
         """With `tuned`, a frozen SmolVLM tower runs in int8, as it does when the model answers."""
         self._model, self._processor, self._base = model, processor, base
         self.frozen = frozen
-        self.layout = tuned_layout(base) if tuned and frozen else None
-        self._weights = (_FORMAT, base.stamp, "int8" if self.layout else str(model.dtype))
+        self._int8 = tuned and frozen and bool(tuned_layout(base))
+        self._weights = (
+            _FORMAT,
+            base.stamp,
+            "int8" if self._int8 else model.dtype,
+        )
         self._folder = user_cache_path("vps") / "features"
         self._written = _KEPT_BYTES  # since the last pruning
 
@@ -46,7 +50,7 @@ class Sight:
                 layers = [file.get_tensor(str(at)) for at in range(len(file.keys()))]
                 return Features(layers, file.metadata()["stacked"] == "True", ModelOutput)
         pixels = background.wait(pictures[view.region.source].pixels(view))
-        if self.layout:
+        if self._int8:
             encoded = torch.tensor(self._tuned.features(pixels), dtype=self._model.dtype)
             found = Features([encoded], False, ModelOutput)
         else:

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
@@ -49,8 +50,7 @@ class Log:
             after = 0 if resume_at is None else resume_at + 1
             self._board = SummaryWriter(folder / "tensorboard", purge_step=after)
         if "wandb" in report_to:
-            import wandb
-
+            wandb = import_module("wandb")  # which users install themselves
             self._wandb = wandb.init(dir=folder, name=folder.name, group=folder.name)
 
     def write(self, step: int, figures: Mapping[str, float | None], show: bool = True) -> None:

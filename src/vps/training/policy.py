@@ -17,9 +17,9 @@ from torch.distributed.tensor import DTensor
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from vps.errors import InputError
-from vps.models.local.checkpoints import find_checkpoint
-from vps.models.local.general.pretrained import load_pretrained
-from vps.models.local.lineage import read_lineage
+from vps.models.local.checkpoints import Checkpoint, find_checkpoint
+from vps.models.local.general.pretrained import best_precision, load_pretrained
+from vps.models.local.lineage import read_lineage, role_folders
 from vps.settings import Section
 from vps.training import lora
 from vps.training.attention import use_block_attention
@@ -68,7 +68,7 @@ class Policy(nn.Module):
         start = find_checkpoint(config.model, threading.Event())
         self.base = replace(start, adapter=None)
         self.parent = read_lineage(start.adapter or start.folder)
-        starts = _read_adapters(start.adapter) if start.adapter else []
+        starts = _read_adapters(start)
         self.base_name = _base_name(start.name, start.adapter)
         self.per_role = len(starts) > 1 if config.per_role is None else config.per_role
         self._trains = [role for role in ROLES if role in trains]
@@ -79,7 +79,11 @@ class Policy(nn.Module):
         if on_cpu:
             keep_freed_memory()
         disable_fsdp_ram_efficient_loading()  # every process runs the model before it is sharded
-        self.model, processor = load_pretrained(self.base, str(device), config.precision)
+        # Never float16, in which small gradients become zero.
+        halved = best_precision(str(device)) == "bfloat16"
+        precision = config.precision or ("bfloat16" if halved else "float32")
+        self.model, processor = load_pretrained(self.base, str(device), precision)
+        _require_plain_head(config.model, self.model.config.get_text_config())
         self.model.requires_grad_(False)
         use_block_attention(self.model)
         self._switch = lora.Switch()
@@ -88,7 +92,7 @@ class Policy(nn.Module):
             self._layers, frozen = self._adapt(config, starts)
         tuned = on_cpu and not config.precision
         self.sight = Sight(self.model, processor, self.base, frozen=frozen, tuned=tuned)
-        self.encoder = Encoder(processor, self.model.config, self.sight.layout)
+        self.encoder = Encoder(processor, self.model.config)
         # FSDP shards by these. The tower stays in the root, as processes run it unequally often.
         blocks = self.model.get_decoder().modules()
         self._no_split_modules = sorted(
@@ -133,8 +137,6 @@ class Policy(nn.Module):
             tokens += done.tokens
         scores = torch.cat(parts, 1)
         return Scores(scores[0].clone(), scores[1].clone(), tokens)  # FSDP wants no views
-
-    log_probs = forward
 
     @contextmanager
     def acting(self, role: Role) -> Iterator[None]:
@@ -220,11 +222,22 @@ def _whole(weight: Any) -> Any:
     return weight.full_tensor() if isinstance(weight, DTensor) else weight
 
 
-def _read_adapters(folder: Path) -> list[lora.Adapter]:
-    """The shared adapter, or the main role's and then the reader's."""
-    lineage = read_lineage(folder)
-    places = [".", "reader"] if lineage and lineage.per_role else ["."]
-    return [lora.read_adapter(folder / place) for place in places]
+def _read_adapters(start: Checkpoint) -> list[lora.Adapter]:
+    if start.adapter:
+        return list(map(lora.read_adapter, role_folders(start.adapter)))
+    if len(role_folders(start.folder)) > 1:
+        raise InputError(
+            f"{start.name} is a full model for each role, and training takes one base; start from"
+            " the checkpoint that it was merged from."
+        )
+    return []
+
+
+def _require_plain_head(name: str, config: Any) -> None:
+    """`score_targets` takes the head's output for the logits."""
+    for key in ("final_logit_softcapping", "logit_scale", "logits_scaling"):
+        if getattr(config, key, None) not in (None, 1):
+            raise InputError(f"{name} sets {key}, which training does not apply; name another.")
 
 
 def _base_name(name: str, adapter: Path | None) -> str:

@@ -34,6 +34,12 @@ class Lineage(BaseModel):
         return [*self.pools, *(pool for parent in self.parents for pool in parent.all_pools())]
 
 
+def role_folders(folder: Path) -> list[Path]:
+    """Where a checkpoint's weights lie: the shared ones, or the main role's and the reader's."""
+    lineage = read_lineage(folder)
+    return [folder, folder / "reader"] if lineage and lineage.per_role else [folder]
+
+
 def read_lineage(folder: str | Path) -> Lineage | None:
     """None for a model that was not trained by vps."""
     record = read_trained(model_folder(folder))

@@ -77,14 +77,17 @@ def write_text(
     elif messages[-1].role == "assistant":
         start = messages.pop().text
     chat = to_chat(replace(request, messages=messages), family, native=native)
-    inert = Chat(as_text(chat.messages, engine), as_text(chat.tools, engine), chat.views)
     try:
-        text = engine.render(inert, False if start else thinking)
+        text = engine.render(inert(chat, engine), False if start else thinking)
     except TemplateError as error:
         raise ModelFailure(f"The model's chat template refuses these messages: {error}") from None
     if text.endswith(":"):  # "Assistant:", which a space follows in training
         text, start = f"{text} ", start.lstrip(" ")
     return text + as_text(start, engine), chat.views
+
+
+def inert(chat: Chat, engine: Template) -> Chat:
+    return Chat(as_text(chat.messages, engine), as_text(chat.tools, engine), chat.views)
 
 
 def as_text(value: Any, engine: Template) -> Any:

@@ -15,6 +15,7 @@ from vps.models.served.explain import explain
 from vps.models.served.faults import Fault, Kind
 from vps.models.served.model import TIMEOUT, ServedModel
 from vps.models.served.server import Exchange, Terms, server_at
+from vps.models.served.wire import KEEPS_EMPTY_TEXT
 
 # vLLM takes what a request leaves out from the model's generation_config.json.
 _UNSHAPED = {"top_k": -1, "min_p": 0, "repetition_penalty": 1}
@@ -45,8 +46,9 @@ class Vllm(ServedModel):
         if thinking is not None:
             fields["chat_template_kwargs"] = {"enable_thinking": thinking}
         self._thinking_field = "reasoning"
+        quirks = {KEEPS_EMPTY_TEXT}  # a turn that is cut off while it thinks has none
         try:
-            completion = await shared(self._send(request, chat, fields, set(), scoring=False))
+            completion = await shared(self._send(request, chat, fields, quirks, scoring=False))
         except Fault as fault:
             failure = explain(fault, self._address, self._offered, len(chat.views))
             # Only a prompt that is too long can be the policy's doing.

@@ -18,6 +18,8 @@ _QWEN_SAMPLING = {
     False: {"temperature": 0.7, "top_p": 0.8, "top_k": 20, "presence_penalty": 1.5},
 }
 
+KEEPS_EMPTY_TEXT = "empty text"  # among the quirks of a server that is known to take it
+
 
 def write_fields(
     model: str,
@@ -89,7 +91,8 @@ def write_messages(
         if "tool_calls" in message:
             message["tool_calls"] = list(map(_write_call, message["tool_calls"]))
         # Hosted providers refuse empty text.
-        message["content"] = message["content"] or (None if "tool_calls" in message else "(empty)")
+        if not (message["content"] or KEEPS_EMPTY_TEXT in quirks):
+            message["content"] = None if "tool_calls" in message else "(empty)"
         messages.append(message)
     if "continue_final_message" in quirks and messages[-1]["role"] == "assistant":
         messages.pop()  # the server would take it for a finished turn

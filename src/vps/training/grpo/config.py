@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from vps.errors import InputError
-from vps.settings import Section, Settings, load_settings
+from vps.settings import OF_THE_MODEL, Section, Settings, load_settings
 from vps.training.config import load_config
 from vps.training.logs import Tracker
 from vps.training.policy import PolicyConfig
@@ -91,14 +91,20 @@ class GrpoConfig(Section):
         return self.loss.reader_weight if role == "reader" else 1.0
 
     def settings(self) -> Settings:
-        """Of the search. The reader has a name only if it is a frozen model of its own."""
-        given = self.search.model_dump(exclude_unset=True, exclude={"fields"})
-        given["model"] = {**given.get("model", {}), "name": self.policy.model}
-        settings = load_settings(**given)
-        if self.search.reader.name:
-            return settings
+        """Of the policy in both roles, which a frozen reader's prompts and quirks stay out of."""
+        settings = self._over_the_checkpoints(OF_THE_MODEL if self.search.reader.name else set())
         own = settings.reader.model_copy(update={"name": None})
         return settings.model_copy(update={"reader": own})
+
+    def frozen_settings(self) -> Settings | None:
+        """Of searches with a frozen reader, if one is named."""
+        return self._over_the_checkpoints(set()) if self.search.reader.name else None
+
+    def _over_the_checkpoints(self, not_of_reader: set[str]) -> Settings:
+        left_out: dict[str, Any] = {"fields": True, "reader": not_of_reader}
+        given = self.search.model_dump(exclude_unset=True, exclude=left_out)
+        given["model"] = {**given.get("model", {}), "name": self.policy.model}
+        return load_settings(**given)
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -110,8 +116,8 @@ class GrpoConfig(Section):
             raise InputError(f"The mode {self.mode} needs `tiles`: a folder from `vps data tiles`.")
         if self.search.model.name:
             raise InputError("Name the model to train in policy.model, not in search.model.")
-        if self.search.reader.name and self.mode != "main-only":
-            raise InputError('search.reader.name freezes the reader; set mode = "main-only".')
+        if self.search.reader.name and self.mode == "reader-only":
+            raise InputError("The mode reader-only runs no search; leave search.reader.name unset.")
         if self.batch.refills and not self.batch.drop_uniform:
             raise InputError("batch.refills replaces dropped groups; set batch.drop_uniform too.")
         if self.validation.samples > 1 and self.validation.temperature == 0:

@@ -18,6 +18,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from vps.training.config import PATIENCE
 from vps.training.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 class Processes:
     def __init__(self) -> None:
-        state = PartialState(cpu=not torch.accelerator.is_available())
+        state = PartialState(cpu=not torch.accelerator.is_available(), timeout=PATIENCE)
         self.rank: int = state.process_index
         self.count: int = state.num_processes
         self.device = torch.device("cpu") if state.device.type == "cpu" else state.device

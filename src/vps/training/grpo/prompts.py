@@ -40,7 +40,11 @@ def load_prompts(config: GrpoConfig) -> Prompts:
     held: list[Entry] = []
     for role in config.roles if config.validation.every else ():
         held += held_out(config, role, own.get(role))
-    held = _unseen(held, config.policy.model)
+    new = unseen(held, config.policy.model)  # an earlier stage may have held out another share
+    if leaks := len(held) - len(new):
+        start = config.policy.model
+        log.warning("Leaving out %d validation prompts: %s was trained on them.", leaks, start)
+    held = new
     if config.validation.every and not held:
         raise InputError(
             "The data has no validation side that is new to the policy; name some in"
@@ -62,16 +66,15 @@ def load_prompts(config: GrpoConfig) -> Prompts:
         training[role] = [entry.prompt for entry in kept]
         sources = {entry.source.id: entry.source for entry in kept}
         pools.append(Pool(path=str(paths[role]), role=role, sources=list(sources.values())))
-    warn_if_trained_on(config.policy.model, held)
     return Prompts(training, [entry.prompt for entry in held], pools)
 
 
-def warn_if_trained_on(model: str, held: Sequence[Entry]) -> None:
+def unseen(held: Sequence[Entry], model: str) -> list[Entry]:
+    """Those whose picture no stage of `model` was trained on."""
     lineage = read_lineage(model)
     pools = lineage.all_pools() if lineage else []
     trained = {source.sha256 for pool in pools for source in pool.sources}
-    if seen := sum(entry.source.sha256 in trained for entry in held):
-        log.warning("%s was trained on the pictures of %d held-out prompts.", model, seen)
+    return [entry for entry in held if entry.source.sha256 not in trained]
 
 
 def held_out(config: GrpoConfig, role: Role, own: Sequence[Entry] | None = None) -> list[Entry]:
@@ -106,16 +109,6 @@ class Deck:
         for epoch in range(start // size, end // size + 1):
             order += random.Random(seed_of(self._seed, role, epoch)).sample(range(size), size)
         return [prompts[at] for at in dict.fromkeys(order[start % size :][: end - start])]
-
-
-def _unseen(held: list[Entry], model: str) -> list[Entry]:
-    """An earlier stage may have held out another share."""
-    lineage = read_lineage(model)
-    seen = {s.sha256 for pool in (lineage.all_pools() if lineage else ()) for s in pool.sources}
-    unseen = [entry for entry in held if entry.source.sha256 not in seen]
-    if leaks := len(held) - len(unseen):
-        log.warning("Leaving out %d validation prompts: %s was trained on them.", leaks, model)
-    return unseen
 
 
 def _read(config: GrpoConfig, role: Role, path: Path, split: bool = True) -> list[Entry]:

@@ -21,8 +21,8 @@ class Sampling:
         self, policy: Policy, config: GrpoConfig, processes: Processes, folder: Path
     ) -> None:
         self._config, self._processes = config, processes
-        settings = config.settings()
-        self.collector = Collector(policy, settings, config.rollouts, config.reward, folder)
+        own, frozen = config.settings(), config.frozen_settings()
+        self.collector = Collector(policy, own, config.rollouts, config.reward, folder, frozen)
         self._weights = nullcontext if config.rollouts.server else processes.unsharded
 
     def training(self, deck: Deck, step: int) -> tuple[list[Outcome], list[Outcome]]:

@@ -17,7 +17,7 @@ from vps.evaluation.tables import Table, number, signed, span
 from vps.training.grpo.config import GrpoConfig, ValidationConfig
 from vps.training.grpo.outcomes import Outcome
 from vps.training.grpo.processes import Processes
-from vps.training.grpo.prompts import Entry, held_out
+from vps.training.grpo.prompts import Entry, held_out, unseen
 from vps.training.grpo.sampling import Sampling
 from vps.training.policy import ROLES, Policy, PolicyConfig
 from vps.training.rows import Role
@@ -87,9 +87,7 @@ def _sample(
 ) -> list[Outcome]:
     own = PolicyConfig(model=model, precision=config.policy.precision)
     policy = Policy(own, processes.device)
-    pools = policy.parent.all_pools() if policy.parent else []
-    trained = {source.id for pool in pools for source in pool.sources}
-    if seen := sum(entry.source.id in trained for entry in entries):
+    if seen := len(entries) - len(unseen(entries, model)):
         log.warning("%s was trained on the pictures of %d of these prompts.", model, seen)
     log.info("Sampling %d prompts from %s.", len(entries), model)
     sampling = Sampling(policy, config.model_copy(update={"policy": own}), processes, out)

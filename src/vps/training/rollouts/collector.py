@@ -3,8 +3,6 @@
 import asyncio
 import logging
 import os
-import time
-from collections import defaultdict
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -20,7 +18,7 @@ from vps.search import Agent
 from vps.search.state import together
 from vps.settings import Settings
 from vps.supervision.examples import LabelledTile, open_source
-from vps.supervision.reading import reader_coordinates, reader_request
+from vps.supervision.reading import reader_request
 from vps.tasks import Task
 from vps.training.policy import Policy
 from vps.training.rollouts.actor import Actor, Sampler, seed_of
@@ -49,8 +47,9 @@ class Collector:
         rollouts: RolloutSettings,
         reward: RewardSettings,
         folder: Path,
+        frozen: Settings | None = None,
     ) -> None:
-        """`settings.reader.name` names a frozen reader for the searches; else the policy reads."""
+        """Searches run with `frozen` and the reader that it names; without, the policy reads."""
         self._config, self._folder = rollouts, folder
         self._settings = settings = _for_training(settings)
         verdicts = folder / f"verdicts-{os.environ.get('RANK', 0)}.jsonl"
@@ -65,15 +64,14 @@ class Collector:
         self._reader = actor("reader", settings.role("reader"))  # on tiles of its own
         self._nested = actor("reader", settings.role("reader"))  # within a search
         self._shares = rollouts.shared_grids or settings.forced_grid
-        nested: Model = open_model(settings, "reader") if settings.reader.name else self._nested
+        nested: Model = open_model(frozen, "reader") if frozen else self._nested
         self._shared = None
         # In process, a tree decodes the policy's identical greedy replies once in any case.
-        if self._shares and (settings.reader.name or rollouts.server):
-            nested = self._shared = SharedReader(nested, frozen=bool(settings.reader.name))
-        self._agent = Agent(settings, main=self._main, reader=nested)
+        if self._shares and (frozen or rollouts.server):
+            nested = self._shared = SharedReader(nested, frozen=bool(frozen))
+        self._agent = Agent(_for_training(frozen or settings), main=self._main, reader=nested)
         self._tile_agent = Agent(settings, main=self._main, reader=self._reader)
         self._open = ExitStack()
-        self.seconds: defaultdict[str, float] = defaultdict(float)
 
     @property
     def memory(self) -> list[tuple[Role, list[int]]]:
@@ -86,10 +84,8 @@ class Collector:
 
     def refresh(self, version: int) -> None:
         """Sample from the policy as it is now. Every process calls this after each update."""
-        started = time.monotonic()
         self._open.close()
         self._sampler.refresh(version)
-        self.seconds["refresh"] += time.monotonic() - started
 
     def close(self) -> None:
         self._open.close()
@@ -107,7 +103,6 @@ class Collector:
 
         The pictures of training rows stay open until the next `refresh`.
         """
-        started = time.monotonic()
         for actor in (self._main, self._reader, self._nested):
             actor.temperature = self._config.temperature if temperature is None else temperature
             actor.top_p = 1 if validation else self._config.top_p
@@ -118,7 +113,6 @@ class Collector:
             with ExitStack() as passing:
                 wave, pictures = prompts[start:][:_AT_ONCE], passing if validation else self._open
                 groups += asyncio.run(self._collect(wave, k, seed, validation, pictures))
-        self.seconds["rollouts"] += time.monotonic() - started
         return groups
 
     def replayed(self, groups: Sequence[Group], seed: int) -> list[LabelledTile]:
@@ -209,8 +203,7 @@ class Collector:
                 reply = await self._reader.generate(request)
             except ModelFailure as error:  # it would fail for each response, in every epoch
                 raise InputError(f"The tile {tile.id!r} cannot be read. {error}") from None
-        frame = reader_coordinates(self._tile_agent, tile.view).frame
-        reward = await self._rewards.of_record(reply, tile, frame, pictures)
+        reward = await self._rewards.of_record(reply, self._tile_agent, tile, request)
         return Sample(
             *drawn_in([(request.messages, reply)], "reader", pictures),
             reward=reward,

@@ -12,6 +12,7 @@ from vps.errors import InputError, ModelFailure, Outage, VpsError
 from vps.models import Message, Request
 from vps.models.chat import to_chat
 from vps.models.local.engine import Outcome, Sampling
+from vps.models.local.prompt import inert
 from vps.models.served.address import locate
 from vps.models.served.vllm import Vllm
 from vps.settings import Settings
@@ -64,8 +65,9 @@ class ServedSampler(Sampler):
                 self._unload()
 
     async def sample(self, actor: Actor, request: Request, row: Row, how: Sampling) -> Outcome:
-        native = self._policy.encoder.calls_natively(actor.settings)
-        chat, name = to_chat(request, actor.family, native=native), self._names[actor.role]
+        encoder, name = self._policy.encoder, self._names[actor.role]
+        native = encoder.calls_natively(actor.settings)
+        chat = inert(to_chat(request, actor.family, native=native), encoder)
         drawn = await self._server.draw(name, request, chat, how, actor.settings.thinking)
         if tuple(drawn.prompt) != row.ids:
             pairs = enumerate(zip(drawn.prompt, row.ids, strict=False))
@@ -73,7 +75,8 @@ class ServedSampler(Sampler):
             raise InputError(
                 f"The server read {len(drawn.prompt)} tokens where the trainer reads"
                 f" {len(row.ids)}, and they part at token {at}; serve {self._policy.base_name}"
-                " with its own chat template and image settings."
+                " with --chat-template-content-format openai, and its own chat template and image"
+                " settings."
             )
         return Outcome(
             len(row.ids),

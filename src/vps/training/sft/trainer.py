@@ -11,6 +11,7 @@ from transformers import EvalPrediction, PrinterCallback, Trainer, TrainingArgum
 from transformers.utils import SAFE_WEIGHTS_NAME
 
 from vps.errors import InputError
+from vps.training.config import PATIENCE
 from vps.training.logs import Log
 from vps.training.policy import ROLES, Policy
 from vps.training.sft.batches import Passes
@@ -19,11 +20,18 @@ from vps.training.sft.config import SftConfig
 STATE = "state"
 
 
+class _OneDevice(TrainingArguments):
+    @property
+    def n_gpu(self) -> int:
+        """Seeing several GPUs, a lone process would take a pass for each, and train on one."""
+        return min(1, int(super().n_gpu))
+
+
 def arguments(config: SftConfig) -> TrainingArguments:
     """Making these starts the processes' group, and picks this one's device."""
     own = config.optimiser
     on_cpu = not torch.accelerator.is_available()
-    made = TrainingArguments(
+    made = _OneDevice(
         output_dir=str(config.out / STATE),
         use_cpu=on_cpu,
         seed=config.seed,
@@ -44,6 +52,7 @@ def arguments(config: SftConfig) -> TrainingArguments:
         dataloader_pin_memory=False,
         ddp_find_unused_parameters=False,
         ddp_broadcast_buffers=False,
+        ddp_timeout=int(PATIENCE.total_seconds()),
         disable_tqdm=True,
         report_to="none",
     )
