@@ -105,7 +105,7 @@ def test_the_exact_teacher_covers_every_kind_and_accounts_for_the_rest(tmp_path)
     first, second = re.findall(f"at ({BOX})", report.text)
     grid = '{"n": 3, "query": "cart"}'
     assert calls(made["lone"]) == [grid, f'{{"boxes": [{first}]}}', f'{{"boxes": [{second}]}}']
-    assert last.text == f"Evidence: {re.findall(BOX, right.text)[0]} star\nAnswer: B"
+    assert last.text == f"Evidence: star {re.findall(BOX, right.text)[0]}\nAnswer: B"
     assert wrong.views and len(json.loads(calls(made["seam"])[1])["boxes"]) == 2
     rows = datasets.load_dataset(str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
     assert len(rows["train"]) == 4
@@ -164,6 +164,24 @@ def test_noise_is_seeded_and_its_false_reports_are_looked_at(tmp_path):
     assert max(len(calls(example)) for example in made) > 2
     with pytest.raises(InputError, match="same every time"):
         make_trajectories(tasks, tmp_path / "c", student(), recipe=Recipe(repeats=2))
+
+
+def test_an_empty_report_is_followed_by_a_finer_grid(tmp_path):
+    tasks = write(tmp_path, about("lone", [LONE], LONE))
+    make_trajectories(tasks, tmp_path / "out", student(), recipe=Recipe(repeats=24, noise=1))
+    followed = {
+        "USEFUL" in example.messages[3].text: calls(example)[1]
+        for example in read_examples(tmp_path / "out")
+    }
+    assert followed[False] == '{"n": 5, "query": "cart"}'
+    assert followed[True].startswith('{"boxes"')
+
+
+def test_a_student_that_is_shown_no_letters_answers_in_words(tmp_path):
+    (prompt := tmp_path / "question.md").write_text("{{ question }} {{ options | join(' or ') }}")
+    tasks = write(tmp_path, about("lone", [LONE], LONE))
+    make_trajectories(tasks, tmp_path / "out", student(prompts={"question": prompt}))
+    assert examples(tmp_path / "out")["lone"].messages[-1].text.endswith("\nAnswer: star")
 
 
 def test_what_the_student_has_no_room_for_is_dropped(tmp_path):
@@ -243,7 +261,7 @@ def test_guided_is_restaged_as_a_short_path_and_never_run_twice(tmp_path):
     example = examples(tmp_path / "out")["seen"]
     assert calls(example)[0] == '{"n": 4, "query": "kite"}'
     assert sum(message.role == "assistant" for message in example.messages) == 3
-    assert example.messages[-1].text.endswith("] red\nAnswer: B")
+    assert re.fullmatch(f"Evidence: red {BOX}\nAnswer: B", example.messages[-1].text)
 
     looks.clear()
     make_trajectories(tasks, tmp_path / "out", student(), teacher())

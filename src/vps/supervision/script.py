@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -14,11 +15,13 @@ from vps.search.finding.merging import Sighting, same_objects
 from vps.search.pages import list_pages
 from vps.search.report import place
 from vps.search.state import Search
+from vps.supervision.derive import nothing
 from vps.supervision.grounding import Grounds, crops_and_overview
 from vps.supervision.reading import taught_reply
 from vps.supervision.student import Replier
 from vps.tasks import Task
 
+LARGEST_GRID = 8
 WIDEST = 1.25  # tiles: a crop of merged boxes that is wider shows less than their readers saw
 
 
@@ -32,6 +35,7 @@ class Script:
     cited: Sequence[Box]  # none if the answer is that something is absent
     answer: str  # a letter, where there are options
     words: str  # what that answer says
+    missed: bool = False  # the readers of the first grid overlook everything
 
 
 async def play(
@@ -43,7 +47,9 @@ async def play(
 
     def read(request: Request) -> str:
         (view,) = request.messages[0].views
-        return taught_reply(student, request, task.question, script.read(view), decimals)
+        blind = script.missed and not search.episode.steps
+        record = nothing(script.query) if blind else script.read(view)
+        return taught_reply(student, request, task.question, record, decimals)
 
     def follow(event: Event) -> None:
         if isinstance(event, Message | Step):
@@ -66,8 +72,9 @@ def _act(search: Search, script: Script) -> Message:
     steps, views = search.episode.steps, crops_and_overview(search.episode)
     calls: list[tuple[str, str]] = []
     if not steps and not (script.cited and script.grounds.shown_in(views)):
-        query = {"query": script.query} if script.query and search.settings.queries else {}
-        calls = [("grid_search", json.dumps({"n": script.n} | query, ensure_ascii=False))]
+        calls = [_grid(search, script, script.n)]
+    elif len(steps) == 1 and not _objects(search) and script.n < LARGEST_GRID:
+        calls = [_grid(search, script, script.n + 1)]
     elif steps and steps[-1].tiles:
         # Written as the report wrote them, digit for digit.
         listed = (", ".join(place(search, part) for part in one) for one in _objects(search))
@@ -77,6 +84,11 @@ def _act(search: Search, script: Script) -> Message:
     numbered = enumerate(calls, len(steps) + 1)
     made = (ToolCall(id=f"call{i}", name=name, arguments=text) for i, (name, text) in numbered)
     return Message(role="assistant", calls=tuple(made))
+
+
+def _grid(search: Search, script: Script, n: int) -> tuple[str, str]:
+    query = {"query": script.query} if script.query and search.settings.queries else {}
+    return "grid_search", json.dumps({"n": n} | query, ensure_ascii=False)
 
 
 def _objects(search: Search) -> list[list[Region]]:
@@ -104,7 +116,7 @@ def _objects(search: Search) -> list[list[Region]]:
 
 
 def _conclusion(search: Search, script: Script, views: Sequence[View]) -> str:
-    """What was read comes before the letter, which a small model then only has to look up."""
+    """What was read comes first: a small model can then copy it, or look up its letter."""
     overview, *crops = views
     showing = {
         next((crop for crop in crops if script.grounds.shows(crop, box)), overview)
@@ -113,8 +125,11 @@ def _conclusion(search: Search, script: Script, views: Sequence[View]) -> str:
     places = [place(search, view.region) for view in dict.fromkeys(views) if view in showing]
     words = " ".join(script.words.split())
     if len(places) == 1:
-        lines = [f"{places[0]} {words}"]
+        lines = [f"{words} {places[0]}"]
     else:
         lines = [f"{box} {script.query or 'seen'}" for box in places] or ["none"]
         lines[-1] += f", so {words}"
-    return "".join(f"Evidence: {line}\n" for line in lines) + f"Answer: {script.answer}"
+    # A student whose prompt lists the options without letters cannot answer with one.
+    lettered = re.search(r"(?<!\w)A\W.*(?<!\w)B\W", search.prompt("question", question=""), re.S)
+    answer = script.answer if lettered or not search.episode.options else words
+    return "".join(f"Evidence: {line}\n" for line in lines) + f"Answer: {answer}"

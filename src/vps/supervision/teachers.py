@@ -28,6 +28,7 @@ from vps.supervision.script import Script, in_place_of
 from vps.tasks import Task
 
 RIVALS = 2  # places that guided's readers were sure of, and that it did not cite
+MISSES = 0.25  # for each false report of a noisy reader: first grids that find nothing
 JITTER = 0.1  # of a box's side: the most by which a noisy reader moves an edge
 
 
@@ -97,7 +98,8 @@ def exact_script(task: Task, recipe: Recipe, repeat: int) -> Script | str:
         return reason
     read = partial(_read_noisily, task, recipe, repeat)
     answer, words = str(task.answer), str(answer_of(task))
-    return Script(recipe.grid, query, read, grounds, task.boxes, answer, words)
+    missed = Random(f"{recipe.seed} {task.id} {repeat}").random() < recipe.noise * MISSES
+    return Script(recipe.grid, query, read, grounds, task.boxes, answer, words, missed)
 
 
 def _read_noisily(task: Task, recipe: Recipe, repeat: int, view: View) -> Record:
