@@ -41,6 +41,7 @@ def arguments(config: SftConfig) -> TrainingArguments:
         learning_rate=own.learning_rate,
         lr_scheduler_type="constant_with_warmup" if own.schedule == "constant" else own.schedule,
         warmup_steps=own.warmup,
+        adam_beta2=0.98,  # at 0.999, the first large gradients damp the next thousand steps
         weight_decay=own.weight_decay,
         max_grad_norm=own.max_norm,
         logging_steps=config.log_every,
