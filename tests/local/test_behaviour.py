@@ -69,6 +69,13 @@ async def test_a_seed_repeats_a_sample(model, scene):
     assert first.truncated and first.usage.output_tokens == 12
 
 
+async def test_prompts_with_one_seed_do_not_share_their_luck(model, scene):
+    # So hot that the random numbers alone decide.
+    asked = [scene.ask(f"Say {n}", max_tokens=8, temperature=1e6, seed=1) for n in range(4)]
+    replies = await asyncio.gather(*map(model.generate, asked))
+    assert len({reply.message.text for reply in replies}) == len(asked)
+
+
 async def test_a_tiny_top_p_is_greedy(model, tiny, local, precision, scene):
     narrow = local(tiny("smolvlm"), precision=precision, temperature=1, top_p=1e-6)
     request = scene.ask("Say", max_tokens=8)

@@ -36,7 +36,7 @@ def tasks(tmp_path):
 
 
 def is_right(seen):
-    return seen.body["seed"] < RIGHT_OF_FOUR[re.search(r"Colour \((\w+)", seen.text)[1]]
+    return seen.body["seed"] % 4 < RIGHT_OF_FOUR[re.search(r"Colour \((\w+)", seen.text)[1]]
 
 
 def answers(seen):

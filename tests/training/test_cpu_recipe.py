@@ -30,8 +30,9 @@ def test_the_smoke_run_leaves_both_checkpoints_and_their_figures(tmp_path):
     assert [lineage.stage, *(parent.stage for parent in lineage.parents)] == ["grpo", "sft"]
     weights = load_file(out / "sft" / "checkpoint" / "adapter_model.safetensors")
     assert all(matrix.any() for matrix in weights.values())  # half of them start at zero
-    gains = json.loads((out / "measured" / "gain" / "score.json").read_text())
-    assert set(gains["roles"]) == {"main", "reader"}
+    gains = json.loads((out / "measured" / "reader" / "score.json").read_text())
+    assert gains["roles"]["reader"]["prompts"] > 1
+    assert json.loads((out / "measured" / "grpo" / "summary.json").read_text())["total"] == 1
 
 
 @pytest.mark.parametrize("arguments", [(), ("--out",), ("--photos", ".", "--out", "x"), ("-x",)])

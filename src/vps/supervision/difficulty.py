@@ -1,5 +1,6 @@
 """`vps data difficulty`: only a prompt whose rollouts differ gives GRPO something to learn from."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -191,8 +192,11 @@ async def _rate(
     request = replace(reader_request(agent, tile, pictures), schema=None)
     case = tile_case(agent, tile, request, judged=bool(judge and not tile.boxes))
 
+    # A server gives one seed the same random numbers, so all tiles would err together.
+    own = zlib.crc32(tile.id.encode()) % 2**20 * len(seeds)
+
     async def right(seed: int) -> bool:
-        reply = await agent.reader.generate(replace(request, seed=seed))
+        reply = await agent.reader.generate(replace(request, seed=own + seed))
         return await local_reward(reply, case, judge) >= PASS
 
     return await together(map(right, seeds))

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -39,7 +40,7 @@ class LocalModel(Model):
             max_tokens=own.max_tokens or request.max_tokens or _MAX_TOKENS,
             temperature=(request.temperature or 0) if own.temperature is None else own.temperature,
             top_p=own.top_p or 1,
-            seed=request.seed,
+            seed=None if request.seed is None else _own_seed(request.seed, prompt),
         )
         outcome = await worker.run(job)
         message = read_message(
@@ -96,3 +97,8 @@ class LocalModel(Model):
             self.family = replace(self.family, calls_tools=False)
         self._worker = worker
         return worker
+
+
+def _own_seed(seed: int, prompt: Prompt) -> int:
+    """With the same random numbers, all tiles of a grid would be lucky or unlucky together."""
+    return zlib.crc32(repr((seed, prompt.text, [shown.key for shown in prompt.shown])).encode())
