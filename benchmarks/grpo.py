@@ -40,7 +40,7 @@ from vps.training.grpo.update import update
 from vps.training.policy import Policy
 from vps.training.rollouts.collector import Collector
 
-RANK, PIXELS = 16, 512 * 384  # one tile of SmolVLM's tower
+RANK, PIXELS = 16, 512 * 512  # one tile of SmolVLM's tower
 
 
 def make_tiles(model, count, folder):
