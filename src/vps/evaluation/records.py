@@ -122,7 +122,7 @@ async def _grade(judge: Model, record: Record, case: TileCase) -> float:
     await judge.prepare()
     region = case.view.region
     view = View(region=region, size=judge.family.fit(case.view.size, case.view.size.area))
-    frame = judge.settings.frame or judge.family.frame
+    frame = judge.frame
     coordinates = Coordinates(frame, region.box, view.size)
     material = {
         "question": case.question,

@@ -124,7 +124,7 @@ class _Checkup:
         """First in whatever frame comes naturally, then in the one that it would be told."""
         view = self._view(0)
         frames = {frame: Coordinates(frame, _CARD.box, view.size) for frame in get_args(Frame)}
-        usual = self._model.settings.frame or self._model.family.frame
+        usual = self._model.frame
         question = "Give the bounding box of the red rectangle as four numbers."
         for hint in ("", f" Write {frames[usual].describe()}."):
             said = (await self._ask(_user(view, question + hint))).message.text

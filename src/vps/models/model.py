@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from vps.errors import InputError
+from vps.geometry import Frame
 from vps.models.families import Family
 from vps.models.messages import Reply, Request
 from vps.settings import ModelSettings
@@ -22,6 +23,11 @@ class Model(ABC):
     can_score = False
     concurrency = 16  # how many requests it works on at once
     context: int | None = None  # in tokens, where known
+
+    @property
+    def frame(self) -> Frame:
+        """How it writes boxes."""
+        return self.settings.frame or self.family.frame
 
     async def prepare(self) -> None:  # noqa: B027
         """Load or look up the model, and settle the attributes above. Cheap when repeated."""

@@ -96,8 +96,7 @@ class Agent:
         """Every setting as it is in force after `prepare`, and the prompts, safe to store."""
         described = self.settings.model_dump(mode="json", exclude={"judge"})
         for role, model in {"model": self.main, "reader": self.reader}.items():
-            frame = model.settings.frame or model.family.frame
-            resolved = {"name": model.name, "frame": frame}
+            resolved = {"name": model.name, "frame": model.frame}
             described[role] = model.settings.model_dump(mode="json") | resolved
         described["limits"]["turns"] = self.settings.limits.turns or TURNS[self.strategy]
         described["fields"] = self.fields and self.fields.schema

@@ -119,8 +119,7 @@ class Search:
         return self.pages[self._numbers[region.source, region.page]]
 
     def frame(self, role: Role) -> Frame:
-        model = self.models[role]
-        return model.settings.frame or model.family.frame
+        return self.models[role].frame
 
     def coordinates(self, page: Page) -> Coordinates:
         """How the main model writes boxes on a page."""

@@ -45,8 +45,7 @@ def tile_case(agent: Agent, tile: LabelledTile, request: Request, *, judged: boo
 
 
 def reader_coordinates(agent: Agent, view: View) -> Coordinates:
-    reader = agent.reader
-    return Coordinates(reader.settings.frame or reader.family.frame, view.region.box, view.size)
+    return Coordinates(agent.reader.frame, view.region.box, view.size)
 
 
 def record_text(record: Record, coordinates: Coordinates, decimals: int = 2) -> str:

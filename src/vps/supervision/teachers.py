@@ -67,9 +67,9 @@ async def teaching(teacher: Agent, student: Agent) -> Agent:
     await teacher.reader.prepare()
     return Agent(
         student.settings,
-        main=_seeing_as(teacher.main, student.main, _frame(student.main)),
+        main=_seeing_as(teacher.main, student.main, student.main.frame),
         # A report gives every box in the main model's frame, so a reader keeps its own.
-        reader=_seeing_as(teacher.reader, student.reader, _frame(teacher.reader)),
+        reader=_seeing_as(teacher.reader, student.reader, teacher.reader.frame),
     )
 
 
@@ -83,10 +83,6 @@ def _seeing_as(teacher: Model, student: Model, frame: Frame) -> Model:
     double.name, double.settings = teacher.name, teacher.settings.model_copy(update=seen)
     double.in_process, double.concurrency = teacher.in_process, teacher.concurrency
     return double
-
-
-def _frame(model: Model) -> Frame:
-    return model.settings.frame or model.family.frame
 
 
 def exact_script(task: Task, recipe: Recipe, repeat: int) -> Script | str:
