@@ -28,21 +28,25 @@ def _require_torch() -> None:
 def sft(config: _Config, assignments: _Assignments = None) -> None:
     """Train on examples from `vps data`. The same command resumes a run."""
     _require_torch()
+    from vps.training.group import leave_group
     from vps.training.sft.running import train
 
     if checkpoint := train(config, assignments or ()):
         print(checkpoint)
+    leave_group()
 
 
 @train.command()
 def grpo(config: _Config, assignments: _Assignments = None) -> None:
     """Train on rewards, the main model and the reader in one update. The same command resumes."""
     _require_torch()
+    from vps.training.group import leave_group
     from vps.training.grpo.config import load_grpo_config
     from vps.training.grpo.loop import train
 
     if checkpoint := train(load_grpo_config(config, assignments or ())):
         print(checkpoint)
+    leave_group()
 
 
 @train.command()

@@ -1,7 +1,6 @@
 """A training run's TOML file, with `key=value` assignments on top."""
 
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,9 +10,6 @@ from vps.errors import InputError
 from vps.settings import explain, merge, read_assignment, read_toml
 
 Config = TypeVar("Config", bound=BaseModel)
-
-# How long processes wait for one another. One's rollouts can outlast NCCL's usual ten minutes.
-PATIENCE = timedelta(hours=6)
 
 
 def load_config(

@@ -18,7 +18,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, fully_shard
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from vps.training.config import PATIENCE
+from vps.training.group import PATIENCE
 from vps.training.policy import Policy
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from transformers import EvalPrediction, PrinterCallback, Trainer, TrainingArgum
 from transformers.utils import SAFE_WEIGHTS_NAME
 
 from vps.errors import InputError
-from vps.training.config import PATIENCE
+from vps.training.group import PATIENCE
 from vps.training.logs import Log
 from vps.training.policy import ROLES, Policy
 from vps.training.sft.batches import Passes
