@@ -145,3 +145,14 @@ def test_a_draft_does_not_stand_in_for_a_spoilt_list(tmp_path, last):
     reply = 'With none I would write {"objects": []}, but: ' + last
     found, _ = find(paint(tmp_path / "a.png", (400, 300), [MARK]), lambda seen: reply)
     assert not found.complete
+
+
+def test_boxes_that_only_fill_their_tiles_are_not_called_one_object(tmp_path):
+    photo = draw(tmp_path / "a.png", (1800, 1800), [(200, 200, 240, 240), (900, 200, 940, 240)])
+    vague = '{"evidence": "a mark", "useful": true, "priority": 3, "bbox": [0, 0, 1000, 1000]}'
+    main = script(call("grid_search", n=3), "Answer: 2")
+    with standin(main) as server:
+        reader = vps.FunctionModel(lambda _: vague)
+        result = vps.ask(photo, "How many marks?", model=server.model, reader=reader)
+    report = result.episode.steps[0].text
+    assert report.count("USEFUL") == 9 and "SAME" not in report

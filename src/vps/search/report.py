@@ -7,7 +7,7 @@ from itertools import groupby
 
 from vps.images import Region, View
 from vps.search.episode import Tile
-from vps.search.finding.merging import Sighting, same_objects
+from vps.search.finding.merging import Sighting, surely_same_objects
 from vps.search.state import Search
 
 DENSE_QUOTE = 60
@@ -71,7 +71,7 @@ def _twins(search: Search, tiles: Sequence[Tile]) -> dict[str, list[str]]:
     twins: dict[str, list[str]] = {}
     for sightings in pages.values():
         ids = list(sightings)
-        for group in same_objects(list(sightings.values())):
+        for group in surely_same_objects(list(sightings.values())):
             twins |= {ids[one]: [ids[other] for other in group if other != one] for one in group}
     return twins
 

@@ -11,7 +11,7 @@ from vps.images import Picture, Region, View
 from vps.models import FunctionModel, Message, Model, Request, ToolCall
 from vps.search import Agent
 from vps.search.episode import Episode, Event, Record, Step
-from vps.search.finding.merging import Sighting, same_objects
+from vps.search.finding.merging import Sighting, surely_same_objects
 from vps.search.pages import list_pages
 from vps.search.report import place
 from vps.search.state import Search
@@ -30,7 +30,7 @@ class Script:
     n: int
     query: str | None
     read: Callable[[View], Record]  # stands in for the reader
-    # Beyond this line, all is used only to conclude:
+    # The next four are used only to conclude.
     grounds: Grounds
     cited: Sequence[Box]  # none if the answer is that something is absent
     answer: str  # a letter, where there are options
@@ -71,13 +71,14 @@ def in_place_of(model: Model, reply: Replier) -> Model:
 def _act(search: Search, script: Script) -> Message:
     steps, views = search.episode.steps, crops_and_overview(search.episode)
     calls: list[tuple[str, str]] = []
+    objects = _objects(search) if steps else []
     if not steps and not (script.cited and script.grounds.shown_in(views)):
         calls = [_grid(search, script, script.n)]
-    elif len(steps) == 1 and not _objects(search) and script.n < LARGEST_GRID:
+    elif len(steps) == 1 and not objects and script.n < LARGEST_GRID:
         calls = [_grid(search, script, script.n + 1)]
-    elif steps and steps[-1].tiles:
+    else:
         # Written as the report wrote them, digit for digit.
-        listed = (", ".join(place(search, part) for part in one) for one in _objects(search))
+        listed = (", ".join(place(search, part) for part in one) for one in objects)
         calls = [("zoom_in", f'{{"boxes": [{boxes}]}}') for boxes in listed]
     if not calls:
         return Message(role="assistant", parts=(_conclusion(search, script, views),))
@@ -104,7 +105,7 @@ def _objects(search: Search) -> list[list[Region]]:
                 Sighting(region.box, Box(x1 - reach, y1 - reach, x2 + reach, y2 + reach))
             )
     zooms = []
-    for group in sorted(same_objects(sightings)):
+    for group in sorted(surely_same_objects(sightings)):
         parts, tile_size = [finds[index] for index in group], sightings[group[0]].tile.size
         merged = enclosing(region.box for region, _ in parts).size
         if all(side <= WIDEST * most for side, most in zip(merged, tile_size, strict=True)):

@@ -10,6 +10,7 @@ from vps.geometry import Box, enclosing
 SLACK = 0.003  # of a tile's side: how exactly a reader can place an edge
 EDGE = 0.02  # of a tile's side: a box this near to its edge may go on beyond it
 LEAST_AGREEMENT = 0.25
+FILLED = 0.95  # of a tile's area
 
 
 class Sighting(NamedTuple):
@@ -41,6 +42,15 @@ def same_objects(sightings: Sequence[Sighting]) -> list[list[int]]:
             for index in smaller.values():
                 groups[index] = larger
     return [sorted(group.values()) for group in {id(group): group for group in groups}.values()]
+
+
+def surely_same_objects(sightings: Sequence[Sighting]) -> list[list[int]]:
+    """Boxes that all fill their tiles stay apart: their readers may just not have pointed."""
+    groups = []
+    for group in same_objects(sightings):
+        vague = all(overlap(sightings[at].box, sightings[at].tile) >= FILLED for at in group)
+        groups += [[at] for at in group] if vague else [group]
+    return groups
 
 
 def same_places(sightings: Sequence[Sighting], most: float) -> list[Sighting]:
