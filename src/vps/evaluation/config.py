@@ -1,9 +1,7 @@
 """config.json: what a run is, and whether two runs are the same one."""
 
-import json
 import platform
 import re
-from collections.abc import Iterator
 from importlib.metadata import PackageNotFoundError, version
 from typing import Annotated, Any, Literal
 
@@ -12,13 +10,6 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 from vps.errors import InputError
 from vps.evaluation.rows import read_names
 
-# These change how much is run, how fast or at what price, but not what is asked.
-_LIMITS = re.compile(
-    r"^(version|versions|tasks|planned|plan\.(limit|replicates|exclude))\b"
-    r"|\b(limits|budget|concurrency|timeout|retries|api_key_env|input_price|output_price)\b"
-    r"|^agent\.prompts\.judge$"  # it is in `judge` too, where it counts
-)
-_USERS_OWN = re.compile(r"\.(extra|fields)\.")  # names within these mean nothing to us
 _PACKAGES = ("visual-parallel-search", "openai", "pyvips", "torch", "transformers", "openvino")
 
 
@@ -71,34 +62,3 @@ class Config(BaseModel):
     judge: dict[str, Any] | None = None
     agent: dict[str, Any]
     versions: dict[str, str] = Field(default_factory=_versions)
-
-
-def differences(first: BaseModel, second: BaseModel) -> dict[str, tuple[Any, Any]]:
-    """The settings in which two configs differ, limits aside, by their dotted names."""
-    ours, theirs = (dict(_flat(config.model_dump(mode="json"))) for config in (first, second))
-    return {
-        key: (ours.get(key), theirs.get(key))
-        for key in ours | theirs
-        if ours.get(key) != theirs.get(key) and (_USERS_OWN.search(key) or not _LIMITS.search(key))
-    }
-
-
-def explain(differences: dict[str, tuple[Any, Any]]) -> str:
-    """Such as `strategy is "grid" there and "zoom" here`."""
-    named = {re.sub(r"^(plan|agent)\.", "", k): v for k, v in differences.items()}
-    # Prompts follow from other settings, so those come first.
-    order = sorted(named, key=lambda key: ("prompt" in key, key.count(".")))
-    clauses = []
-    for key in order[:3]:
-        there, here = ("unset" if value is None else json.dumps(value) for value in named[key])
-        long = max(len(there), len(here)) > 100
-        clauses.append(f"{key} differs" if long else f"{key} is {there} there and {here} here")
-    return "; ".join(clauses) + (f"; and {len(order) - 3} more" if len(order) > 3 else "")
-
-
-def _flat(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict):
-        for name, inner in value.items():
-            yield from _flat(inner, f"{key}.{name}" if key else name)
-    else:
-        yield key, value

@@ -13,19 +13,19 @@ from vps.background import wait
 from vps.errors import InputError, Outage
 from vps.evaluation import planning
 from vps.evaluation.answering import Answering, Progress
-from vps.evaluation.config import Config, Plan, TaskSource, differences, explain
+from vps.evaluation.config import Config, Plan, TaskSource
 from vps.evaluation.estimating import Estimate, Question, estimate, tell_of_default
-from vps.evaluation.folder import RunFolder, write_json
+from vps.evaluation.folder import RunFolder
 from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Line, Setback
 from vps.evaluation.reporting import report
 from vps.evaluation.scoring import judge_all, open_judge, write_scores
-from vps.evaluation.storage import locked
 from vps.evaluation.summary import Summary
 from vps.models import Model, open_model
 from vps.search import Agent
 from vps.search.spending import Spending
 from vps.settings import Caps, load_settings
+from vps.storage import differences, explain, locked, write_json
 from vps.tasks import Score, Task, TaskSet, folder_tasks, load_tasks
 
 log = logging.getLogger(__name__)

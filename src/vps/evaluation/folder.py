@@ -2,13 +2,11 @@
 
 from pathlib import Path, PureWindowsPath
 
-from pydantic import BaseModel
-
 from vps.errors import InputError
 from vps.evaluation.config import Config
 from vps.evaluation.lines import Line, Setback, Verdict
-from vps.evaluation.storage import Journal, held_config, replacing, writing
 from vps.evaluation.unfinished import Unfinished
+from vps.storage import Journal, held_config, writing
 
 
 class RunFolder:
@@ -43,8 +41,3 @@ class RunFolder:
         with writing(self.path):
             for path in (self.summary, self.table, self.report):
                 path.unlink(missing_ok=True)
-
-
-def write_json(path: Path, record: BaseModel) -> None:
-    with replacing(path) as file:
-        file.write(record.model_dump_json(indent=2) + "\n")

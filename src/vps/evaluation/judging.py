@@ -5,13 +5,13 @@ import re
 from typing import Any
 
 from vps.errors import InputError, ModelFailure, Outage
-from vps.evaluation.lines import Line, Verdict, digest
-from vps.evaluation.storage import Journal
+from vps.evaluation.lines import Line, Verdict
 from vps.models import Message, Model, Request, Usage
 from vps.search.answers import letter
 from vps.search.conclusion import without_evidence
 from vps.search.spending import CapReached, Spending, cost_of
 from vps.settings import Caps, Settings
+from vps.storage import Journal, digest
 from vps.tasks import Score, score_by_rules
 
 INSTRUCTIONS = """\

@@ -1,7 +1,5 @@
 """What a run stores about each episode."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -9,11 +7,8 @@ from pydantic import BaseModel, computed_field
 
 from vps.models import Usage
 from vps.search.episode import Episode, Status
+from vps.storage import digest
 from vps.tasks.task import Score, Task
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
 
 
 class Line(BaseModel):

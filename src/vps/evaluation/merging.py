@@ -7,12 +7,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from vps.errors import InputError
-from vps.evaluation.config import Config, differences, explain
-from vps.evaluation.folder import RunFolder, write_json
+from vps.evaluation.config import Config
+from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line
 from vps.evaluation.reporting import report
-from vps.evaluation.storage import locked
 from vps.evaluation.summary import Summary
+from vps.storage import differences, explain, locked, write_json
 
 
 def merge(shards: Sequence[str | Path], out: str | Path) -> Summary:

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from vps.errors import InputError
 from vps.evaluation.config import Plan
 from vps.evaluation.folder import RunFolder
-from vps.evaluation.lines import Line, content_of, digest, tokens_of
+from vps.evaluation.lines import Line, content_of, tokens_of
+from vps.storage import digest
 from vps.tasks import Score, Task, TaskSet, rotations
 
 log = logging.getLogger(__name__)

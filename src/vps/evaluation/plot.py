@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vps.evaluation.contrasts import Matrix
 from vps.evaluation.matrix_tables import mean_tokens
-from vps.evaluation.storage import writing
+from vps.storage import writing
 
 _MARKERS = {"direct": "s", "zoom": "^", "grid": "o", "guided": "D", "find": "P"}
 _PANELS_IN_A_ROW = 3

@@ -1,23 +1,20 @@
 """Writes a run's figures, its table and its page, from one pass over its episodes."""
 
-import csv
 import json
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
-from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
 from vps.evaluation.config import Config
-from vps.evaluation.folder import RunFolder, write_json
+from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line, Setback, tokens_of
 from vps.evaluation.presenting import figure_tables, headline, shortfalls
-from vps.evaluation.storage import replacing, writing
 from vps.evaluation.summary import Summary, Tally
 from vps.search.answers import letter
+from vps.storage import replacing, write_csv, write_json, writing
 from vps.viewer.page import asset, render
 
 Cells = dict[str, Any]
@@ -26,7 +23,6 @@ _SCORED_COLUMNS = ["gold", "correct"]
 _MORE_COLUMNS = ["found", "page", "box", "note", "group", "category"]
 _COST_COLUMNS = ["tool_calls", "tokens", "seconds"]
 _MOST_LISTED = 2000  # episodes on the page
-_LONGEST_CELL = 32_000  # what a spreadsheet holds
 
 
 def report(folder: RunFolder) -> Summary:
@@ -105,22 +101,6 @@ def _write_table(path: Path, columns: list[str], extras: list[str], rows: Iterab
     names = [f"task_{name}" if name in columns else name for name in extras]
     cells = ([*map(row.get, columns), *map(row.get("extra", {}).get, extras)] for row in rows)
     write_csv(path, columns + names, cells)
-
-
-def write_csv(path: Path, header: list[str], rows: Iterable[Iterable[object]]) -> None:
-    with replacing(path, "utf-8-sig") as file:  # Excel needs the mark to read UTF-8
-        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-        writer.writerows(map(spreadsheet_text, row) for row in chain([header], rows))
-
-
-def spreadsheet_text(value: object) -> str:
-    """`value` as a cell that no spreadsheet takes for a formula."""
-    if value is None:
-        return ""
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]", "", text)[:_LONGEST_CELL]
-    is_formula = re.match(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]", text)
-    return f"'{text}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", text) else text
 
 
 def _write_page(folder: RunFolder, config: Config, summary: Summary, rows: Iterable[Cells]) -> None:

@@ -10,8 +10,9 @@ from statistics import fmean
 from typing import Literal
 
 from vps.errors import InputError
-from vps.evaluation.lines import Line, digest
+from vps.evaluation.lines import Line
 from vps.evaluation.statistics import deviation
+from vps.storage import digest
 
 Grouping = Literal["group", "question", "image"]
 Names = str | Path | Iterable[str]

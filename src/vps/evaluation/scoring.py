@@ -9,16 +9,16 @@ from typing import Any
 from vps.background import wait
 from vps.errors import InputError, Outage
 from vps.evaluation.answering import Progress
-from vps.evaluation.folder import RunFolder, write_json
+from vps.evaluation.folder import RunFolder
 from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Line
 from vps.evaluation.reporting import report
 from vps.evaluation.rows import Names, read_names
 from vps.evaluation.runner import Load, Runner
-from vps.evaluation.storage import locked
 from vps.evaluation.summary import Summary
 from vps.models import Model, open_model
 from vps.settings import ModelSettings, Settings, load_settings
+from vps.storage import locked, write_json
 from vps.tasks import Score
 
 log = logging.getLogger(__name__)

@@ -11,15 +11,13 @@ from vps.background import wait
 from vps.errors import InputError, Outage
 from vps.evaluation.contrasts import Arm, Cell, Matrix, matrix_of
 from vps.evaluation.evaluating import OnProgress, run, split_options
-from vps.evaluation.folder import write_json
-from vps.evaluation.lines import digest
 from vps.evaluation.matrix_tables import matrix_blocks
 from vps.evaluation.plot import plot_accuracy_against_cost
 from vps.evaluation.presenting import shortfalls
-from vps.evaluation.storage import replacing
 from vps.evaluation.tables import as_markdown
 from vps.search import Agent
 from vps.settings import load_settings
+from vps.storage import digest, replacing, write_json
 from vps.tasks import load_tasks
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from vps.evaluation.lines import digest
-from vps.evaluation.storage import Journal, writing
 from vps.search.episode import ModelCall
+from vps.storage import Journal, digest, writing
 
 UNFINISHED = "unfinished"
 

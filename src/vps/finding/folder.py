@@ -6,11 +6,9 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from vps.errors import InputError
-from vps.evaluation.config import differences, explain
-from vps.evaluation.folder import write_json
-from vps.evaluation.storage import Journal, held_config, writing
 from vps.evaluation.unfinished import Unfinished
 from vps.finding.records import Searched
+from vps.storage import Journal, differences, explain, held_config, write_json, writing
 
 JOURNAL, CROPS = "pictures.jsonl", "crops"
 

@@ -14,9 +14,6 @@ from typing import Any
 from PIL import Image
 
 from vps.errors import InputError
-from vps.evaluation.lines import digest
-from vps.evaluation.reporting import write_csv
-from vps.evaluation.storage import replacing, writing
 from vps.finding.files import File
 from vps.finding.folder import CROPS, FindFolder
 from vps.finding.records import COLUMNS, Findings, Found, Searched
@@ -24,6 +21,7 @@ from vps.geometry import Box
 from vps.images import Picture, Region, View, open_picture
 from vps.search.finding.scale import crop_around
 from vps.search.pages import ranges
+from vps.storage import digest, replacing, write_csv, writing
 from vps.viewer.page import render
 
 CROP_PIXELS = 1024 * 1024

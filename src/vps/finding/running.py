@@ -13,7 +13,6 @@ from vps.evaluation import Progress
 from vps.evaluation.estimating import Estimate, Question, estimate, tell_of_default
 from vps.evaluation.pacing import follower, runner_for
 from vps.evaluation.runner import Load
-from vps.evaluation.storage import Journal, locked
 from vps.finding.files import File, list_files
 from vps.finding.folder import Config, FindFolder
 from vps.finding.outputs import cut_missing_crops, save_crops, write_outputs
@@ -25,6 +24,7 @@ from vps.models.messages import whole_characters
 from vps.search import Agent, Episode
 from vps.search.episode import Event, ModelCall
 from vps.search.spending import Spending, cost_of
+from vps.storage import Journal, locked
 
 log = logging.getLogger(__name__)
 

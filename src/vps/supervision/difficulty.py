@@ -13,15 +13,14 @@ from vps.background import wait
 from vps.errors import InputError
 from vps.evaluation.config import Plan
 from vps.evaluation.evaluating import OnProgress
-from vps.evaluation.lines import digest
 from vps.evaluation.records import INSTRUCTIONS, PASS, local_reward
 from vps.evaluation.runner import Load, Runner
-from vps.evaluation.storage import locked
 from vps.images import Picture, open_picture
 from vps.models import Model, open_model
 from vps.search import Agent
 from vps.search.state import together
 from vps.settings import Section, Settings
+from vps.storage import digest, locked
 from vps.supervision.episodes import EPISODES, Stored, held_run, roll_out
 from vps.supervision.examples import LabelledTile, open_source, read_tiles, write_tasks, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup

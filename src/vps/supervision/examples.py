@@ -9,11 +9,11 @@ from typing import Literal, Self, TypeVar, get_args
 from pydantic import BaseModel
 
 from vps.errors import InputError
-from vps.evaluation.storage import replacing
 from vps.geometry import Box
 from vps.images import Picture, Source, View, open_picture
 from vps.models import Message, ToolSpec
 from vps.search.episode import Record, Role
+from vps.storage import replacing
 from vps.supervision.tables import read_table, write_table
 from vps.tasks import Task
 from vps.tasks.writing import task_row

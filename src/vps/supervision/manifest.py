@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ValidationError, model_validator
 
 from vps.errors import InputError
-from vps.evaluation.folder import write_json
+from vps.storage import write_json
 from vps.supervision.student import Student
 
 MANIFEST = "manifest.json"

@@ -9,7 +9,7 @@ from random import Random
 
 from PIL import Image, ImageDraw, ImageFont
 
-from vps.evaluation.storage import writing
+from vps.storage import writing
 from vps.supervision.examples import LabelledTile, open_source
 
 SIDE, CAPTION, GAP, COLUMNS = 384, 76, 8, 5

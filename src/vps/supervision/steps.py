@@ -14,10 +14,8 @@ from pydantic import BaseModel, ValidationError
 
 from vps.errors import InputError, Outage, VpsError
 from vps.evaluation import Progress
-from vps.evaluation.config import differences, explain
-from vps.evaluation.folder import write_json
 from vps.evaluation.runner import Load, Runner
-from vps.evaluation.storage import Journal, locked, writing
+from vps.storage import Journal, differences, explain, locked, write_json, writing
 from vps.supervision.manifest import MANIFEST, Dropped, Manifest, Setup
 from vps.supervision.split import VALIDATION_SHARE, split_tasks
 from vps.tasks import Task, TaskSet

@@ -8,13 +8,13 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from vps.errors import InputError
-from vps.evaluation.storage import writing
 from vps.models import FunctionModel, Model, Request, family_of
 from vps.models.function import Said
 from vps.models.local.checkpoints import cached_folder, find_checkpoint
 from vps.search import Agent
 from vps.search.prompting import Prompts
 from vps.settings import Settings
+from vps.storage import writing
 
 Replier = Callable[[Request], Said | Awaitable[Said]]
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from vps.errors import InputError
-from vps.evaluation.storage import writing
+from vps.storage import writing
 
 Row = TypeVar("Row", bound=BaseModel)
 BATCH = 1024

@@ -10,7 +10,6 @@ from vps.evaluation.config import Plan
 from vps.evaluation.evaluating import OnProgress
 from vps.evaluation.lines import Line
 from vps.evaluation.runner import Load, Runner
-from vps.evaluation.storage import locked
 from vps.images import Picture, open_picture
 from vps.models import Message, ToolCall, ToolSpec
 from vps.search import Agent
@@ -20,6 +19,7 @@ from vps.search.grid import grid_tool
 from vps.search.pages import list_pages
 from vps.search.zoom import zoom_tool
 from vps.settings import Settings
+from vps.storage import locked
 from vps.supervision.episodes import EPISODES, Stored, held_run, roll_out
 from vps.supervision.examples import Example, keep_source, write_examples
 from vps.supervision.grounding import crops_and_overview, flaw, grounds_of, kinds, reported_tiles

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 
 from vps.errors import InputError
-from vps.evaluation.storage import writing
 from vps.models.local.checkpoints import Checkpoint, find_checkpoint
 from vps.models.local.general.pretrained import load_pretrained, quiet
 from vps.models.local.lineage import Lineage, Pool, role_folders
 from vps.search.prompting import Prompts
 from vps.settings import TRAINED, Settings
+from vps.storage import writing
 from vps.training.lora import Adapter, write_adapter
 from vps.training.policy import ROLES, Policy
 

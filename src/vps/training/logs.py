@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from vps.errors import InputError
-from vps.evaluation.storage import replacing, writing
+from vps.storage import replacing, writing
 
 log = logging.getLogger(__name__)
 

@@ -10,9 +10,9 @@ from pydantic import BaseModel, ValidationError
 from vps.errors import InputError
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line
-from vps.evaluation.storage import Journal
 from vps.images import Source
 from vps.search.episode import Episode, Status
+from vps.storage import Journal
 from vps.tasks.task import Score, Task
 
 LISTED_CHARACTERS = 300

@@ -9,10 +9,10 @@ import jinja2
 from PIL import Image, ImageDraw
 
 from vps.errors import InputError
-from vps.evaluation.storage import replacing
 from vps.evaluation.tables import Table, number
 from vps.geometry import Box, enclosing
 from vps.images import Picture, Region, View, open_picture
+from vps.storage import replacing
 from vps.supervision.audits.boxes import BoxAudit, Case, is_bare
 from vps.supervision.audits.folders import audit_folder
 from vps.supervision.derive import answer_of

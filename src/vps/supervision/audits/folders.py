@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from vps.evaluation.storage import locked, writing
+from vps.storage import locked, writing
 from vps.supervision.manifest import Setup
 from vps.supervision.steps import claim
 

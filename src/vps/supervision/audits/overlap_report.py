@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from vps.evaluation.storage import replacing, writing
 from vps.evaluation.tables import Table, number, signed
+from vps.storage import replacing, writing
 from vps.supervision.audits.folders import audit_folder
 from vps.supervision.audits.overlap import Exclusion, Overlap, Sensitivity, Tally
 from vps.supervision.copies import NEAR

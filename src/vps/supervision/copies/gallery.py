@@ -18,8 +18,8 @@ from platformdirs import user_cache_path
 
 from vps.errors import InputError
 from vps.evaluation import Progress
-from vps.evaluation.storage import writing
 from vps.images.formats import reading
+from vps.storage import writing
 from vps.supervision.copies.fingerprints import DRAFT_ERROR, Fingerprint, fingerprint, thumbnail
 from vps.supervision.copies.hamming import close_pairs
 

@@ -11,11 +11,11 @@ from pydantic import BaseModel
 from vps.errors import InputError
 from vps.evaluation import Progress
 from vps.evaluation.runner import Load, Runner
-from vps.evaluation.storage import locked
 from vps.geometry import Box
 from vps.images import open_picture
 from vps.images.picture import page_sizes
 from vps.search import Agent
+from vps.storage import locked
 from vps.supervision.copies import Gallery
 from vps.supervision.derive import LOOSE
 from vps.supervision.examples import Split, write_tasks

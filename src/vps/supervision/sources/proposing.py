@@ -9,7 +9,6 @@ from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Line, Verdict
 from vps.evaluation.pacing import follower
 from vps.evaluation.runner import Load, Runner
-from vps.evaluation.storage import Journal
 from vps.geometry import Box
 from vps.images import Picture, open_picture
 from vps.search import Agent
@@ -19,6 +18,7 @@ from vps.search.finding.scale import crop_around
 from vps.search.pages import list_pages
 from vps.search.readers import read_tile
 from vps.search.state import Search, together
+from vps.storage import Journal
 from vps.tasks import Task
 
 MOST_BOXES = 4

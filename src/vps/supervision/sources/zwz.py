@@ -13,9 +13,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from vps.errors import InputError
-from vps.evaluation.lines import digest
-from vps.evaluation.storage import writing
 from vps.geometry import Box
+from vps.storage import digest, writing
 from vps.supervision.manifest import Dropped
 from vps.supervision.sources.drafts import NO_IMAGE, Drafts
 from vps.tasks import Row, Task, read_rows

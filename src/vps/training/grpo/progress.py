@@ -11,8 +11,7 @@ import torch
 from pydantic import BaseModel
 
 from vps.errors import InputError
-from vps.evaluation.config import differences, explain
-from vps.evaluation.storage import locked, writing
+from vps.storage import differences, explain, locked, writing
 from vps.training.grpo.config import GrpoConfig
 from vps.training.grpo.optimiser import Optimiser
 from vps.training.grpo.prompts import Prompts

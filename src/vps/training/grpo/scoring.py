@@ -12,8 +12,8 @@ from pydantic import BaseModel
 
 from vps.errors import InputError
 from vps.evaluation.statistics import Interval, bootstrap, flip_test
-from vps.evaluation.storage import locked, replacing
 from vps.evaluation.tables import Table, number, signed, span
+from vps.storage import locked, replacing
 from vps.training.grpo.config import GrpoConfig, ValidationConfig
 from vps.training.grpo.outcomes import Outcome
 from vps.training.grpo.processes import Processes

@@ -11,11 +11,11 @@ from vps.errors import InputError, Outage
 from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Line, Verdict
 from vps.evaluation.records import local_reward
-from vps.evaluation.storage import Journal
 from vps.models import Reply, Request, open_model
 from vps.search import Agent, Episode
 from vps.search.tools import load_function
 from vps.settings import Settings
+from vps.storage import Journal
 from vps.supervision.examples import LabelledTile
 from vps.supervision.reading import tile_case
 from vps.tasks import Task

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from vps import background
 from vps.errors import InputError
-from vps.evaluation.config import differences, explain
 from vps.images import Picture, Source
 from vps.models.local.lineage import Pool
+from vps.storage import differences, explain
 from vps.supervision.examples import Example, open_source, read_examples
 from vps.supervision.manifest import read_manifest
 from vps.supervision.student import Student

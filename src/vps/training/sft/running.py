@@ -13,12 +13,10 @@ from transformers import TrainerState, TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
 from vps.errors import InputError
-from vps.evaluation.config import differences, explain
-from vps.evaluation.folder import write_json
-from vps.evaluation.storage import locked, replacing, writing
 from vps.models import Family, family_of
 from vps.models.local.general.pretrained import quiet
 from vps.settings import Settings
+from vps.storage import differences, explain, locked, replacing, write_json, writing
 from vps.supervision.student import student_agent
 from vps.training.checkpoints import save_checkpoint
 from vps.training.config import load_config

@@ -1,13 +1,18 @@
-"""Files that survive a kill or a full disk: a journal of records, whole-file writes and a lock."""
+"""Folders that survive a kill or a full disk: whole-file writes, journals, a lock and configs."""
 
 import codecs
+import csv
+import hashlib
+import json
 import os
+import re
 import socket
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Generic, TextIO, TypeVar
+from typing import Any, Generic, TextIO, TypeVar
 
 from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
@@ -17,23 +22,72 @@ from vps.errors import InputError
 
 T = TypeVar("T", bound=BaseModel)
 
+_LONGEST_CELL = 32_000  # what a spreadsheet holds
+# These change how much is run, how fast or at what price, but not what is asked.
+_LIMITS = re.compile(
+    r"^(version|versions|tasks|planned|plan\.(limit|replicates|exclude))\b"
+    r"|\b(limits|budget|concurrency|timeout|retries|api_key_env|input_price|output_price)\b"
+    r"|^agent\.prompts\.judge$"  # it is in `judge` too, where it counts
+)
+_USERS_OWN = re.compile(r"\.(extra|fields)\.")  # names within these mean nothing to us
 
 writing = partial(errors.writing, fix="mend that, and the same command goes on from what is saved")
 
 
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:24]
+
+
+def sha256_of(content: Path | bytes) -> str:
+    if isinstance(content, bytes):
+        return hashlib.sha256(content).hexdigest()
+    try:
+        with content.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read {content}: {error.strerror}.") from None
+
+
 @contextmanager
-def replacing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """A file that takes the place of `path` only once it is whole."""
+def drafting(path: Path) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` only once it is whole."""
     draft = path.with_name(f".{path.name}.draft")
     with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with draft.open("w", encoding=encoding, newline="") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
+            yield draft
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    with drafting(path) as draft, draft.open("w", encoding=encoding, newline="") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def write_json(path: Path, record: BaseModel) -> None:
+    with replacing(path) as file:
+        file.write(record.model_dump_json(indent=2) + "\n")
+
+
+def write_csv(path: Path, header: list[str], rows: Iterable[Iterable[object]]) -> None:
+    with replacing(path, "utf-8-sig") as file:  # Excel needs the mark to read UTF-8
+        writer = csv.writer(file, quoting=csv.QUOTE_ALL)
+        writer.writerows(map(_spreadsheet_text, row) for row in chain([header], rows))
+
+
+def _spreadsheet_text(value: object) -> str:
+    """`value` as a cell that no spreadsheet takes for a formula."""
+    if value is None:
+        return ""
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]", "", text)[:_LONGEST_CELL]
+    is_formula = re.match(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]", text)
+    return f"'{text}" if is_formula and not re.fullmatch(r"-\d+(\.\d+)?", text) else text
 
 
 @contextmanager
@@ -71,6 +125,37 @@ def held_config(path: Path, record: type[T], outputs: Iterable[Path]) -> T | Non
             f"{path} is not the config of this kind of run, in this version of vps; "
             "use another folder."
         ) from None
+
+
+def differences(first: BaseModel, second: BaseModel) -> dict[str, tuple[Any, Any]]:
+    """The settings in which two configs differ, limits aside, by their dotted names."""
+    ours, theirs = (dict(_flat(config.model_dump(mode="json"))) for config in (first, second))
+    return {
+        key: (ours.get(key), theirs.get(key))
+        for key in ours | theirs
+        if ours.get(key) != theirs.get(key) and (_USERS_OWN.search(key) or not _LIMITS.search(key))
+    }
+
+
+def explain(differences: dict[str, tuple[Any, Any]]) -> str:
+    """Such as `strategy is "grid" there and "zoom" here`."""
+    named = {re.sub(r"^(plan|agent)\.", "", k): v for k, v in differences.items()}
+    # Prompts follow from other settings, so those come first.
+    order = sorted(named, key=lambda key: ("prompt" in key, key.count(".")))
+    clauses = []
+    for key in order[:3]:
+        there, here = ("unset" if value is None else json.dumps(value) for value in named[key])
+        long = max(len(there), len(here)) > 100
+        clauses.append(f"{key} differs" if long else f"{key} is {there} there and {here} here")
+    return "; ".join(clauses) + (f"; and {len(order) - 3} more" if len(order) > 3 else "")
+
+
+def _flat(value: Any, key: str = "") -> Iterator[tuple[str, Any]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _flat(inner, f"{key}.{name}" if key else name)
+    else:
+        yield key, value
 
 
 class Journal(Generic[T]):
