@@ -1,15 +1,19 @@
 """Train and validation, with no task, group, picture or near copy on both sides."""
 
 import hashlib
+import logging
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from vps.errors import InputError
+from vps.images import Source
 from vps.supervision.copies import Gallery
 from vps.supervision.examples import Split
 from vps.tasks import Task
+
+log = logging.getLogger(__name__)
 
 VALIDATION_SHARE = 0.1
 
@@ -17,9 +21,6 @@ _SIDES: dict[str, Split] = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["validation", "val", "valid", "dev", "test"], "validation"),
 }
-# Pictures with one layout can share a pHash. That is reason enough to keep them together, but not
-# to refuse a split that the user gave.
-_SURE_COPY = 0.98
 
 
 class _Member(NamedTuple):
@@ -49,7 +50,7 @@ def split_readable(
         raise InputError(f"The validation share is {validation}; give a number from 0 to 1.")
     ties, members = _Ties(), []
     for task in tasks:
-        member = _Member(task.id, gallery.add(task.image, f"task {task.id!r}"), given(task))
+        member = _Member(task.id, gallery.add(task.image, f"task {task.id!r}"), _given(task))
         members.append(member)
         ties.place(member)
         shared = {"id": task.id, "group": task.group, "question": task.rotation_of}
@@ -61,8 +62,9 @@ def split_readable(
     for group in gallery.alike(pictures, pictures):
         for picture in group.ours:
             partners = group.theirs[:1]
+            # A pHash is reason enough to keep two together, but not to refuse the user's split.
             if ties.clash(picture, partners[0]):
-                partners = [key for key in group.theirs if _are_copies(gallery, picture, key)]
+                partners = [key for key in group.theirs if gallery.are_copies(picture, key)]
             for partner in partners:
                 ties.join(picture, partner, "show copies of one picture")
     sides: dict[str, Split] = {}  # by tied set, whose first picture decides
@@ -76,17 +78,35 @@ def split_readable(
     }, unreadable
 
 
-def given(task: Task) -> Split | None:
+def copies_among(
+    ours: Iterable[Source], theirs: Iterable[Source], embedded: Iterable[bytes] = ()
+) -> set[str]:
+    """The SHA-256 of each of `ours` that `theirs` hold too, as the same file or as a copy.
+
+    It finds the leaks between sets that were split apart. `embedded` are images without a file.
+    """
+    sides = [{source.sha256: source for source in side} for side in (ours, theirs)]
+    found = sides[0].keys() & sides[1].keys()
+    if sides[0].keys() == found or not sides[1]:
+        return found
+    with Gallery() as gallery:
+        for image in embedded:
+            gallery.add(image, "a task")
+        here = [[key for key, source in side.items() if gallery.finds(source)] for side in sides]
+        for a, b, _ in gallery.alike(*here):
+            found |= {key for key in a if any(gallery.are_copies(key, other) for other in b)}
+    if gone := sum(map(len, sides)) - sum(map(len, here)):
+        log.warning("%d pictures have moved, so only their very files count as seen.", gone)
+    return found
+
+
+def _given(task: Task) -> Split | None:
     """The side that a task's `split` column names."""
     if (cell := task.extra.get("split")) is None:
         return None
     if (side := _SIDES.get(str(cell).strip().lower())) is None:
         raise InputError(f"The split of task {task.id!r} is {cell!r}; write train or validation.")
     return side
-
-
-def _are_copies(gallery: Gallery, a: str, b: str) -> bool:
-    return gallery.pixels(a) == gallery.pixels(b) or (gallery.correlation(a, b) or 0) >= _SURE_COPY
 
 
 def _draw(picture: str) -> float:

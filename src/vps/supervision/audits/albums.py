@@ -82,14 +82,11 @@ def run_album(name: str, run: RunFolder, gallery: Gallery) -> Album:
 
 
 def _entry(row: str, source: Source, gallery: Gallery) -> Entry:
-    """A picture that has moved is still known if another pool holds the same file."""
-    if source.sha256 not in gallery:
-        path = Path(source.path or "")
-        if not path.is_file() or gallery.add(path, row) != source.sha256:
-            raise InputError(
-                f"The picture {source.path or source.name} is gone or has changed; "
-                "put it back, or add the folder that now holds it with --pool."
-            )
+    if not gallery.finds(source):
+        raise InputError(
+            f"The picture {source.path or source.name} is gone or has changed; "
+            "put it back, or add the folder that now holds it with --pool."
+        )
     return Entry(row, source.path or source.name, source.sha256)
 
 

@@ -1,11 +1,10 @@
 """A set of pictures, each known by the SHA-256 of its file and decoded as little as possible."""
 
-import hashlib
 import logging
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache
@@ -17,15 +16,16 @@ import numpy as np
 from platformdirs import user_cache_path
 
 from vps.errors import InputError
-from vps.evaluation import Progress
-from vps.images.formats import reading
-from vps.storage import writing
+from vps.evaluation.answering import OnProgress, Progress, silently
+from vps.images import Source
+from vps.storage import sha256_of, writing
 from vps.supervision.copies.fingerprints import DRAFT_ERROR, Fingerprint, fingerprint, thumbnail
 from vps.supervision.copies.hamming import close_pairs
 
 log = logging.getLogger(__name__)
 
 NEAR = 4  # bits between the pHashes of near copies
+SURE_COPY = 0.98  # their least correlation
 
 
 class Alike(NamedTuple):
@@ -37,7 +37,7 @@ class Alike(NamedTuple):
 
 
 class Gallery:
-    def __init__(self, on_progress: Callable[[Progress], None] = lambda _: None) -> None:
+    def __init__(self, on_progress: OnProgress = silently) -> None:
         self._on_progress = on_progress
         self._keys: dict[Path, str] = {}
         self._files: dict[str, tuple[Path, str]] = {}  # with what to call each in an error
@@ -53,13 +53,10 @@ class Gallery:
         self._cache.close()
         self._embedded.cleanup()
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._files
-
     def add(self, image: Path | bytes, owner: str) -> str:
         """The picture's key. `owner` names it if it has no path."""
         if isinstance(image, bytes):
-            key = hashlib.sha256(image).hexdigest()
+            key = sha256_of(image)
             if key not in self._files:
                 path = Path(self._embedded.name, key)
                 with writing(path):
@@ -67,10 +64,15 @@ class Gallery:
                 self._files[key] = path, f"The image of {owner}"
             return key
         if image not in self._keys:
-            with reading(str(image)), image.open("rb") as file:
-                self._keys[image] = hashlib.file_digest(file, "sha256").hexdigest()
+            self._keys[image] = sha256_of(image)
             self._files.setdefault(self._keys[image], (image, str(image)))
         return self._keys[image]
+
+    def finds(self, source: Source) -> bool:
+        """Adds a picture of a stored row. One that has moved is found if it was added before."""
+        if source.sha256 not in self._files and (path := Path(source.path or "")).is_file():
+            self.add(path, source.name)
+        return source.sha256 in self._files
 
     def unreadable(self, keys: Iterable[str]) -> dict[str, InputError]:
         """Fingerprints these pictures, and tells what is wrong with those that fail."""
@@ -96,6 +98,10 @@ class Gallery:
         """Pearson's, of the two at 64 × 64 in RGB. None if either is all one value."""
         a, b = (self._thumbnail(key).ravel() for key in (ours, theirs))
         return float(np.corrcoef(a, b)[0, 1]) if np.ptp(a) and np.ptp(b) else None
+
+    def are_copies(self, a: str, b: str) -> bool:
+        """Of two that `alike` paired: pictures with one layout can share a pHash, too."""
+        return self.pixels(a) == self.pixels(b) or (self.correlation(a, b) or 0) >= SURE_COPY
 
     def _within(self, ours: Iterable[str], theirs: Iterable[str], bits: int) -> Iterator[Alike]:
         (a, our_groups), (b, their_groups) = self._by_hash(ours), self._by_hash(theirs)

@@ -11,6 +11,7 @@ from vps.errors import InputError
 from vps.images import Source, open_picture
 from vps.models.local.lineage import Pool, read_lineage
 from vps.supervision.examples import Split, read_tiles
+from vps.supervision.split import copies_among
 from vps.supervision.steps import with_splits
 from vps.tasks import Task, load_tasks
 from vps.training.grpo.config import GrpoConfig
@@ -54,11 +55,10 @@ def load_prompts(config: GrpoConfig) -> Prompts:
     oracle = set(config.rollouts.oracle) - {entry.prompt.id for entry in own.get("main", ())}
     if oracle:
         raise InputError(f"rollouts.oracle names {min(oracle)!r}, which is no task of this run.")
-    hidden = {entry.source.sha256 for entry in held}
     training, pools = {}, []
     for role, entries in own.items():
         meant = [entry for entry in entries if entry.split == "train"]
-        kept = [entry for entry in meant if entry.source.sha256 not in hidden]
+        kept = _without(meant, [entry.source for entry in held], held)
         if not kept:
             raise InputError(f"{paths[role]} has nothing to train on outside the validation data.")
         if leaks := len(meant) - len(kept):
@@ -73,8 +73,17 @@ def unseen(held: Sequence[Entry], model: str) -> list[Entry]:
     """Those whose picture no stage of `model` was trained on."""
     lineage = read_lineage(model)
     pools = lineage.all_pools() if lineage else []
-    trained = {source.sha256 for pool in pools for source in pool.sources}
-    return [entry for entry in held if entry.source.sha256 not in trained]
+    return _without(held, [source for pool in pools for source in pool.sources])
+
+
+def _without(
+    entries: Sequence[Entry], pictures: Sequence[Source], owners: Sequence[Entry] = ()
+) -> list[Entry]:
+    """Those that show none of `pictures`, nor a copy. `owners` may hold their bytes."""
+    images = (e.prompt.image for e in (*entries, *owners) if isinstance(e.prompt, Task))
+    embedded = (image for image in images if isinstance(image, bytes))
+    seen = copies_among((entry.source for entry in entries), pictures, embedded)
+    return [entry for entry in entries if entry.source.sha256 not in seen]
 
 
 def held_out(config: GrpoConfig, role: Role, own: Sequence[Entry] | None = None) -> list[Entry]:

@@ -13,6 +13,7 @@ from vps.models.local.lineage import Pool
 from vps.storage import differences, explain
 from vps.supervision.examples import Example, open_source, read_examples
 from vps.supervision.manifest import read_manifest
+from vps.supervision.split import copies_among
 from vps.supervision.student import Student
 from vps.training.policy import ROLES
 
@@ -43,8 +44,11 @@ def read_corpus(folders: Sequence[Path]) -> Corpus:
             trained = (e for e in own if e.role == role and e.split == "train")
             if sources := {source.id: source for e in trained for source in e.sources}:
                 pools.append(Pool(path=str(folder), role=role, sources=list(sources.values())))
-    seen = {source.sha256 for pool in pools for source in pool.sources}
     held = [example for example in examples if example.split == "validation"]
+    seen = copies_among(
+        (source for example in held for source in example.sources),
+        (source for pool in pools for source in pool.sources),
+    )
     unseen = [e for e in held if seen.isdisjoint(source.sha256 for source in e.sources)]
     if leaked := len(held) - len(unseen):
         log.warning("Left out %s validation examples whose pictures are trained on.", leaked)
