@@ -9,7 +9,7 @@ from typing import Literal
 
 from vps.errors import InputError
 from vps.evaluation.folder import RunFolder
-from vps.evaluation.judging import Judge
+from vps.evaluation.judging import Judge, Scorer
 from vps.evaluation.lines import Line, Setback, tokens_of
 from vps.evaluation.pacing import follower, runner_for
 from vps.evaluation.planning import Job
@@ -43,17 +43,24 @@ class Progress:
         )
 
 
+OnProgress = Callable[[Progress], None]
+
+
+def silently(_: Progress) -> None:
+    """Where nobody watches."""
+
+
 class Answering:
     def __init__(
         self,
         agent: Agent,
         folder: RunFolder,
         seed: int | None,
-        scorer: Callable[[Line], Score | None],
+        scorer: Scorer,
         judge: Judge | None,
         spending: Spending,
         progress: Progress,
-        on_progress: Callable[[Progress], None],
+        on_progress: OnProgress,
     ) -> None:
         self._agent, self._folder, self._seed = agent, folder, seed
         self._scorer, self._judge = scorer, judge
@@ -137,10 +144,10 @@ class Answering:
             episode=episode,
         )
         line.point_at(image)
-        score = line.score = self._scorer(line)
+        score = line.score = self._scorer(line.task, line.reply)
         self._folder.episodes.append(line)  # before the judge, who may be slow or out
         if self._judge:
-            score = await self._judge.judge(line)
+            score = await self._judge.judge(line.task, line.reply)
         self._count(episode, score)
         return not self._judge or score is not None
 

@@ -1,7 +1,7 @@
 """`evaluate` and `batch`: run tasks into a folder, or go on with the run that it holds."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -12,12 +12,12 @@ from pydantic import ValidationError
 from vps.background import wait
 from vps.errors import InputError, Outage
 from vps.evaluation import planning
-from vps.evaluation.answering import Answering, Progress
+from vps.evaluation.answering import Answering, OnProgress, Progress, silently
 from vps.evaluation.config import Config, Plan, TaskSource
 from vps.evaluation.estimating import Estimate, Question, estimate, tell_of_default
 from vps.evaluation.folder import RunFolder
-from vps.evaluation.judging import Judge, by_rules
-from vps.evaluation.lines import Line, Setback
+from vps.evaluation.judging import Judge, Scorer, by_rules
+from vps.evaluation.lines import Setback
 from vps.evaluation.reporting import report
 from vps.evaluation.scoring import judge_all, open_judge, write_scores
 from vps.evaluation.summary import Summary
@@ -26,11 +26,9 @@ from vps.search import Agent
 from vps.search.spending import Spending
 from vps.settings import Caps, load_settings
 from vps.storage import differences, explain, locked, write_json
-from vps.tasks import Score, Task, TaskSet, folder_tasks, load_tasks
+from vps.tasks import Task, TaskSet, folder_tasks, load_tasks
 
 log = logging.getLogger(__name__)
-
-OnProgress = Callable[[Progress], None]
 
 
 def evaluate(
@@ -39,7 +37,7 @@ def evaluate(
     *,
     agent: Agent | None = None,
     judge: str | Model | None = None,
-    on_progress: OnProgress | None = None,
+    on_progress: OnProgress = silently,
     **options: Any,
 ) -> Summary:
     """Answers and scores `tasks`. `options` are fields of Plan, and settings such as `model`.
@@ -47,7 +45,7 @@ def evaluate(
     A run that an outage has stopped returns too: its summary is not `complete`. A model that is
     out from the start raises Outage, once the summary is written.
     """
-    plan, settings = split_options(options)
+    plan, settings = split_plan(options)
     if isinstance(judge, str) and not agent:
         settings["judge"] = judge
     agent = _agent(agent, settings)
@@ -61,11 +59,11 @@ def batch(
     *,
     question: str | None = None,
     agent: Agent | None = None,
-    on_progress: OnProgress | None = None,
+    on_progress: OnProgress = silently,
     **options: Any,
 ) -> Summary:
     """Answers without scoring. With `question`, `tasks` is a folder of images."""
-    plan, settings = split_options(options)
+    plan, settings = split_plan(options)
     agent = _agent(agent, settings)
     loaded = _load(tasks, question, plan)
     return run(tasks, loaded, out, agent, plan, on_progress, scored=False)
@@ -80,7 +78,7 @@ def estimate_run(
     **options: Any,
 ) -> Estimate:
     """What `evaluate` or `batch` would take for what `out` lacks, with no model call."""
-    plan, settings = split_options(options)
+    plan, settings = split_plan(options)
     agent = Agent(load_settings(**settings))
     loaded = _load(tasks, question, plan)
     done = set() if out is None else planning.survey(loaded, plan, RunFolder(out), False).finished
@@ -122,7 +120,7 @@ def _spending(agent: Agent, judge: Judge | None, folder: RunFolder) -> Spending:
     return spending
 
 
-def split_options(options: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
+def split_plan(options: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
     """The plan, and what is left for `load_settings`."""
     try:
         plan = Plan(**{name: options[name] for name in options.keys() & Plan.model_fields})
@@ -147,7 +145,7 @@ def run(
     out: str | Path,
     agent: Agent,
     plan: Plan,
-    on_progress: OnProgress | None = None,
+    on_progress: OnProgress = silently,
     *,
     judge: str | Model | None = None,
     scored: bool = True,
@@ -187,10 +185,7 @@ def run(
         elif held and any(key.startswith("agent") for key in differences(held, config)):
             folder.unfinished.clear()
         spending = _spending(agent, chosen, folder)
-
-        def scorer(line: Line) -> Score | None:
-            return chosen.known(line) if chosen else by_rules(line) if scored else None
-
+        scorer: Scorer = chosen.known if chosen else by_rules if scored else lambda *_: None
         folder.forget_figures()
         write_json(folder.config, config)
         folder.episodes.mend()
@@ -216,7 +211,6 @@ def run(
             found.correct,
             found.tokens,
         )
-        on_progress = on_progress or (lambda _: None)
         answering = Answering(
             agent, folder, plan.seed, scorer, chosen, spending, progress, on_progress
         )

@@ -1,18 +1,18 @@
-"""Scoring lines: by rules, or by the paper's judge-all, in which a model sees every answer."""
+"""Scoring replies: by rules, or by the paper's judge-all, in which a model sees every answer."""
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 from vps.errors import InputError, ModelFailure, Outage
-from vps.evaluation.lines import Line, Verdict
+from vps.evaluation.lines import Verdict
 from vps.models import Message, Model, Request, Usage
-from vps.search.answers import letter
 from vps.search.conclusion import without_evidence
 from vps.search.spending import CapReached, Spending, cost_of
 from vps.settings import Caps, Settings
 from vps.storage import Journal, digest
-from vps.tasks import Score, score_by_rules
+from vps.tasks import Score, Task, score_by_rules
 
 INSTRUCTIONS = """\
 You grade replies to questions about an image. You get a JSON object with the question, its \
@@ -28,10 +28,14 @@ _WORDS = {"yes": True, "true": True, "correct": True, "right": True, "1": True}
 _WORDS |= {"no": False, "false": False, "incorrect": False, "wrong": False, "0": False}
 
 
-def by_rules(line: Line) -> Score:
-    if line.status != "answered":
+# The reply is None where there was no answer. So is the score, where a judge has yet to see it.
+Scorer = Callable[[Task, str | None], Score | None]
+
+
+def by_rules(task: Task, reply: str | None) -> Score:
+    if reply is None:
         return Score(correct=False, scorer="rules")
-    return score_by_rules(line.task, without_evidence(line.episode.outcome.reply))
+    return score_by_rules(task, without_evidence(reply))
 
 
 class Judge:
@@ -41,8 +45,8 @@ class Judge:
         self.model, self._journal = model, verdicts
         self._verdicts = {verdict.case: verdict.correct for verdict in verdicts}
         self._instructions = INSTRUCTIONS
-        self._spending = Spending(Caps(), [model])
-        self.trouble: str | None = None  # why the latest line was left unjudged
+        self.spending = Spending(Caps(), [model])
+        self.trouble: str | None = None  # why the latest reply was left unjudged
         if path := settings.prompts.get("judge"):
             try:
                 self._instructions = path.read_text(encoding="utf-8-sig")
@@ -51,7 +55,7 @@ class Judge:
 
     def spend_from(self, spending: Spending) -> None:
         """Come under a run's caps, with what the earlier verdicts took."""
-        self._spending = spending
+        self.spending = spending
         for verdict in self._journal:
             spending.charge(self.model, verdict.usage)
 
@@ -61,43 +65,42 @@ class Judge:
             "prompt": self._instructions,
         }
 
-    def known(self, line: Line) -> Score | None:
+    def known(self, task: Task, reply: str | None) -> Score | None:
         """The score, if it needs no call."""
-        correct = self._verdicts.get(self._case(line)) if line.status == "answered" else False
+        correct = False if reply is None else self._verdicts.get(self._case(_material(task, reply)))
         if correct is None:
             return None
-        unreadable = not correct and by_rules(line).unreadable
+        unreadable = not correct and by_rules(task, reply).unreadable
         return Score(correct=correct, scorer=self.model.name, unreadable=unreadable)
 
-    async def judge(self, line: Line) -> Score | None:
+    async def judge(self, task: Task, reply: str | None) -> Score | None:
         """None where the judge was out or gave no verdict, which is never a wrong answer."""
-        spent = Usage()
+        if (score := self.known(task, reply)) or reply is None:
+            return score
+        material, spent = _material(task, reply), Usage()
         for temperature in (0, 0.7):
-            if score := self.known(line):
-                return score
             try:
-                async with self._spending.request():
-                    correct, said, usage = await self._ask(line, temperature)
-                    self._spending.charge(self.model, usage)
+                async with self.spending.request():
+                    correct, said, usage = await self._ask(material, temperature)
+                    self.spending.charge(self.model, usage)
             except (Outage, ModelFailure, CapReached) as error:
                 self.trouble = str(error)
                 return None
             spent += usage
-            if correct is None:
-                self.trouble = f"The judge said neither yes nor no, but {said[:80]!r}."
-            else:
-                case = self._case(line)
-                cost = cost_of([(self.model, spent)])
+            if correct is not None:
+                case, cost = self._case(material), cost_of([(self.model, spent)])
                 if cost is None and self.model.in_process:
                     cost = 0
                 self._journal.append(
                     Verdict(case=case, correct=correct, said=said, usage=spent, cost=cost)
                 )
                 self._verdicts[case] = correct
-        return self.known(line)
+                break
+            self.trouble = f"The judge said neither yes nor no, but {said[:80]!r}."
+        return self.known(task, reply)
 
-    async def _ask(self, line: Line, temperature: float) -> tuple[bool | None, str, Usage]:
-        messages = [Message(role="user", parts=(f"{self._instructions}\n\n{_material(line)}",))]
+    async def _ask(self, material: str, temperature: float) -> tuple[bool | None, str, Usage]:
+        messages = [Message(role="user", parts=(f"{self._instructions}\n\n{material}",))]
         request = Request(messages, max_tokens=2048, temperature=temperature, owner="judge")
         if self.model.can_score and not self.model.family.writes_json:  # it follows no form
             reply = await self.model.score(request, ["Yes", "No"])
@@ -107,9 +110,9 @@ class Judge:
         said = reply.message.text
         return None if reply.truncated else read_verdict(said), said, reply.usage
 
-    def _case(self, line: Line) -> str:
+    def _case(self, material: str) -> str:
         settings = self.model.settings.model_dump(include={"temperature", "thinking", "extra"})
-        return digest(self.model.name, settings, self._instructions, _material(line))
+        return digest(self.model.name, settings, self._instructions, material)
 
 
 def read_verdict(text: str) -> bool | None:
@@ -127,16 +130,12 @@ def read_verdict(text: str) -> bool | None:
     return _WORDS[found[2]] != bool(found[1]) if found else None
 
 
-def _material(line: Line) -> str:
-    task = line.task
-    options = {letter(index): option for index, option in enumerate(task.options)}
-    right = [
-        f"{key}. {text}" for key, text in options.items() if key in str(task.answer).split(",")
-    ]
+def _material(task: Task, reply: str) -> str:
+    right = (f"{key}. {text}" for key, text in task.right_options.items())
     material = {
         "question": task.question,
-        "options": options or None,
+        "options": task.lettered_options or None,
         "reference": "; ".join(right) or task.answer,
-        "reply": line.episode.outcome.reply[-_LONGEST_REPLY:],
+        "reply": reply[-_LONGEST_REPLY:],
     }
     return json.dumps({k: v for k, v in material.items() if v is not None}, ensure_ascii=False)

@@ -31,6 +31,11 @@ class Line(BaseModel):
         return self.score.correct if self.score else None
 
     @property
+    def reply(self) -> str | None:
+        """What is scored. None if the episode ended without an answer."""
+        return self.episode.outcome.reply if self.status == "answered" else None
+
+    @property
     def content(self) -> str:
         return content_of(self.task, self.episode.sources[0].sha256)
 

@@ -12,7 +12,7 @@ from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line
 from vps.evaluation.reporting import report
 from vps.evaluation.summary import Summary
-from vps.storage import differences, explain, locked, write_json
+from vps.storage import differences, drafting, explain, locked, write_json
 
 
 def merge(shards: Sequence[str | Path], out: str | Path) -> Summary:
@@ -82,7 +82,7 @@ def _lines(folders: Sequence[RunFolder], merged: RunFolder) -> Iterator[Line]:
             saved, copy = folder.copy_for(line), merged.copy_for(line)
             if saved.is_file():
                 if not copy.exists():
-                    merged.images.mkdir(exist_ok=True)
-                    Path(shutil.copy(saved, merged.images / ".draft")).replace(copy)
+                    with drafting(copy) as draft:
+                        shutil.copy(saved, draft)
                 line.point_at(copy)
             yield line

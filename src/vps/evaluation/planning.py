@@ -12,9 +12,10 @@ from typing import NamedTuple
 from vps.errors import InputError
 from vps.evaluation.config import Plan
 from vps.evaluation.folder import RunFolder
+from vps.evaluation.judging import Scorer
 from vps.evaluation.lines import Line, content_of, tokens_of
-from vps.storage import digest
-from vps.tasks import Score, Task, TaskSet, rotations
+from vps.storage import digest, sha256_of
+from vps.tasks import Task, TaskSet, rotations
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Surve
         found.correct += bool(line.correct)
         found.tokens += tokens_of(line.episode)
     found.stale = set(replicates)
-    sha256 = lru_cache(maxsize=8)(_sha256)  # an image's questions are mostly neighbours
+    sha256 = lru_cache(maxsize=8)(sha256_of)  # an image's questions are mostly neighbours
 
     def match(position: int, task: Task, same: dict[str, str]) -> None:
         """`same` holds the saved ids that ask what `task` asks, and that no task has claimed."""
@@ -108,9 +109,7 @@ def survey(tasks: TaskSet, plan: Plan, folder: RunFolder, scored: bool) -> Surve
     return found
 
 
-def bring_up_to_date(
-    folder: RunFolder, found: Survey, scorer: Callable[[Line], Score | None]
-) -> None:
+def bring_up_to_date(folder: RunFolder, found: Survey, scorer: Scorer) -> None:
     """Gives saved episodes their tasks' new ids and answers, and moves the stale ones aside."""
 
     def current() -> Iterator[Line]:
@@ -123,7 +122,7 @@ def bring_up_to_date(
                 image = task.image if isinstance(task.image, Path) else folder.copy_for(line)
                 line.task = task
                 line.point_at(image)
-                line.id, line.score = task.id, scorer(line)
+                line.id, line.score = task.id, scorer(task, line.reply)
             yield line
 
     if found.stale or found.edited:
@@ -155,13 +154,3 @@ def _rest(position: int, task: Task, folder: RunFolder) -> str:
     """A digest of what may change while the question stays the same."""
     embedded = isinstance(task.image, bytes) or task.image.parent == folder.images
     return digest(position, task.model_dump_json(exclude={"image"} if embedded else None))
-
-
-def _sha256(image: Path | bytes) -> str:
-    if isinstance(image, bytes):
-        return hashlib.sha256(image).hexdigest()
-    try:
-        with image.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError as error:
-        raise InputError(f"Cannot read {image}: {error.strerror}.") from None

@@ -13,7 +13,6 @@ from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line, Setback, tokens_of
 from vps.evaluation.presenting import figure_tables, headline, shortfalls
 from vps.evaluation.summary import Summary, Tally
-from vps.search.answers import letter
 from vps.storage import replacing, write_csv, write_json, writing
 from vps.viewer.page import asset, render
 
@@ -64,20 +63,18 @@ class _Spool:
 
 def _cells(line: Line) -> Cells:
     task, episode, outcome = line.task, line.episode, line.episode.outcome
-    options = {letter(index): option for index, option in enumerate(task.options)}
-    gold = [options[key] for key in (task.answer or "").split(",") if key in options]
     cells = {
         "id": line.id,
         "replicate": line.replicate,
         "image": str(task.image),
         "question": task.question,
-        "options": options,
+        "options": task.lettered_options,
         "answer": line.answer,
         "choice": outcome.choice,
         "status": line.status,
         "reason": outcome.reason,
         "reply": outcome.reply,
-        "gold": "; ".join(gold) or task.answer,
+        "gold": "; ".join(task.right_options.values()) or task.answer,
         "correct": line.correct,
         "found": bool(outcome.evidence),
         "group": task.group,

@@ -2,24 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from vps.background import wait
 from vps.errors import InputError, Outage
-from vps.evaluation.answering import Progress
+from vps.evaluation.answering import OnProgress, Progress, silently
 from vps.evaluation.folder import RunFolder
-from vps.evaluation.judging import Judge, by_rules
+from vps.evaluation.judging import Judge, Scorer, by_rules
 from vps.evaluation.lines import Line
 from vps.evaluation.reporting import report
 from vps.evaluation.rows import Names, read_names
 from vps.evaluation.runner import Load, Runner
 from vps.evaluation.summary import Summary
 from vps.models import Model, open_model
+from vps.search.spending import Spending
 from vps.settings import ModelSettings, Settings, load_settings
 from vps.storage import locked, write_json
-from vps.tasks import Score
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ def score(
     judge: str | Model | None = None,
     rules: bool = False,
     exclude: Names | None = None,
-    on_progress: Callable[[Progress], None] = lambda _: None,
+    on_progress: OnProgress = silently,
     **settings: Any,
 ) -> Summary:
     """Scores every episode again, and writes the figures.
@@ -48,10 +48,12 @@ def score(
             raise InputError(f"The task {bare.id!r} in {run} has no gold answer to score against.")
         loaded = load_settings(**settings, judge=judge if isinstance(judge, str) else None)
         chosen = None if rules else open_judge(judge, loaded, folder)
-        if chosen and not wait(judge_all(chosen, folder, on_progress)):
-            raise Outage(
-                f"{chosen.trouble} The old scores stay, and the same command goes on from here."
-            )
+        if chosen:
+            chosen.spend_from(Spending(loaded.budget, [chosen.model]))
+            if not wait(judge_all(chosen, folder, on_progress)):
+                raise Outage(
+                    f"{chosen.trouble} The old scores stay, and the same command goes on from here."
+                )
         folder.forget_figures()
         if chosen or rules or not config.judge:
             write_scores(folder, chosen.known if chosen else by_rules)
@@ -77,13 +79,11 @@ def open_judge(judge: str | Model | None, settings: Settings, folder: RunFolder)
     return Judge(judge, settings, folder.verdicts)
 
 
-async def judge_all(
-    judge: Judge, folder: RunFolder, on_progress: Callable[[Progress], None]
-) -> bool:
+async def judge_all(judge: Judge, folder: RunFolder, on_progress: OnProgress) -> bool:
     """Whether every line now has a verdict."""
 
     def unjudged() -> Iterator[Line]:
-        return (line for line in folder.episodes if not judge.known(line))
+        return (line for line in folder.episodes if not judge.known(line.task, line.reply))
 
     runner, left = Runner(judge.model.concurrency + 1), 0
     progress = Progress(folder.path, await asyncio.to_thread(lambda: sum(1 for _ in unjudged())))
@@ -92,7 +92,7 @@ async def judge_all(
         nonlocal left, progress
         load.memory = 0
         runner.look_again()
-        verdict = await judge.judge(line)
+        verdict = await judge.judge(line.task, line.reply)
         left += verdict is None
         progress = progress.after(verdict)
         on_progress(progress)
@@ -104,10 +104,10 @@ async def judge_all(
     return not left
 
 
-def write_scores(folder: RunFolder, scorer: Callable[[Line], Score | None]) -> None:
+def write_scores(folder: RunFolder, scorer: Scorer) -> None:
     def scored() -> Iterator[Line]:
         for line in folder.episodes:
-            line.score = scorer(line)
+            line.score = scorer(line.task, line.reply)
             yield line
 
     folder.episodes.replace(scored())

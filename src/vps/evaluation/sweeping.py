@@ -9,8 +9,9 @@ from typing import Any
 
 from vps.background import wait
 from vps.errors import InputError, Outage
+from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.contrasts import Arm, Cell, Matrix, matrix_of
-from vps.evaluation.evaluating import OnProgress, run, split_options
+from vps.evaluation.evaluating import run, split_plan
 from vps.evaluation.matrix_tables import matrix_blocks
 from vps.evaluation.plot import plot_accuracy_against_cost
 from vps.evaluation.presenting import shortfalls
@@ -30,7 +31,7 @@ def matrix(
     strategies: Sequence[str] = (),
     models: Sequence[str] = (),
     readers: Sequence[str] = (),
-    on_progress: OnProgress | None = None,
+    on_progress: OnProgress = silently,
     **options: Any,
 ) -> Matrix:
     """Without `strategies`, each model's own search is set against `direct`.
@@ -38,7 +39,7 @@ def matrix(
     `options` are as for `evaluate`. The first of each list is the baseline for the others.
     """
     out = Path(out).expanduser()
-    plan, options = split_options(options)
+    plan, options = split_plan(options)
     sources = dict(zip(_labels([str(source) for source in tasks], _stem), tasks, strict=True))
     loaded = {name: load_tasks(source, seed=plan.shuffle_seed) for name, source in sources.items()}
     chosen = load_settings(**options).strategy

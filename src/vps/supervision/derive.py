@@ -5,7 +5,6 @@ from pydantic import TypeAdapter, ValidationError
 from vps.errors import InputError
 from vps.geometry import Box, enclosing
 from vps.images import View
-from vps.search.answers import letter
 from vps.search.episode import Record
 from vps.tasks import Task
 
@@ -82,10 +81,7 @@ def targets_of(task: Task) -> list[Box]:
 
 def answer_of(task: Task) -> str | None:
     """The gold answer in words: a reader is not asked for letters."""
-    if task.answer is None or not task.options:
-        return task.answer
-    right = task.answer.split(",")
-    return ", ".join(option for n, option in enumerate(task.options) if letter(n) in right)
+    return ", ".join(task.right_options.values()) or task.answer
 
 
 def coverage(tile: Box, box: Box) -> float:

@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 
 from vps.background import wait
 from vps.errors import InputError
+from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.config import Plan
-from vps.evaluation.evaluating import OnProgress
 from vps.evaluation.records import INSTRUCTIONS, PASS, local_reward
 from vps.evaluation.runner import Load, Runner
 from vps.images import Picture, open_picture
@@ -78,7 +78,7 @@ def filter_tasks(
     *,
     limit: int | None = None,
     validation: float = VALIDATION_SHARE,
-    on_progress: OnProgress | None = None,
+    on_progress: OnProgress = silently,
 ) -> Manifest:
     """Writes tasks.jsonl. `rollouts` is an agent to run, or a folder of episodes already run."""
     if isinstance(rollouts, Agent):
@@ -139,7 +139,7 @@ def filter_tasks(
 
 
 async def filter_tiles(
-    source: Path, out: Path, agent: Agent, options: Filter, on_progress: OnProgress | None = None
+    source: Path, out: Path, agent: Agent, options: Filter, on_progress: OnProgress = silently
 ) -> Manifest:
     """Writes tiles.parquet. A reply is right if its local reward passes."""
     tiles, count = list(read_tiles(source)), options.repeats or REPEATS

@@ -11,8 +11,9 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from vps.errors import InputError, VpsError
+from vps.evaluation.answering import OnProgress
 from vps.evaluation.config import Config, Plan
-from vps.evaluation.evaluating import OnProgress, run
+from vps.evaluation.evaluating import run
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line, content_of
 from vps.images import Source
@@ -29,7 +30,7 @@ def roll_out(
     folder: Path,
     agent: Agent,
     plan: Plan,
-    on_progress: OnProgress | None,
+    on_progress: OnProgress,
 ) -> None:
     """Runs the tasks named by `ids`. Those of one image go together, to share its features."""
     in_files: defaultdict[Path, list[Task]] = defaultdict(list)

@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from vps.errors import InputError, Outage, VpsError
-from vps.evaluation import Progress
+from vps.evaluation.answering import OnProgress, Progress, silently
 from vps.evaluation.runner import Load, Runner
 from vps.storage import Journal, differences, explain, locked, write_json, writing
 from vps.supervision.manifest import MANIFEST, Dropped, Manifest, Setup
@@ -66,7 +66,7 @@ async def run_step(
     sort_by: Callable[[Any], str] = lambda row: str(row.split),
     drawn_from: Callable[[Task], bytes] | None = None,
     refused: Sequence[Dropped] = (),
-    on_progress: Callable[[Progress], None] | None = None,
+    on_progress: OnProgress = silently,
 ) -> Manifest:
     """Has `work` do each task that `out` does not hold yet, then `write` all rows, in task order.
 

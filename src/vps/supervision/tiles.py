@@ -2,13 +2,12 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from vps.evaluation import Progress
+from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.pacing import runner_for
 from vps.evaluation.runner import Load, Runner
 from vps.images import Picture, Source, open_picture
@@ -54,7 +53,7 @@ async def label_tiles(
     *,
     teacher: Agent | None = None,
     verifier: Agent | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
+    on_progress: OnProgress = silently,
 ) -> Manifest:
     """`tasks` come from `with_splits`. A teacher is its own verifier unless another is given."""
     agent, verifier = student_agent(student), verifier or teacher

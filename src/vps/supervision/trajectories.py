@@ -6,8 +6,8 @@ from pathlib import Path
 
 from vps.background import wait
 from vps.errors import InputError
+from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.config import Plan
-from vps.evaluation.evaluating import OnProgress
 from vps.evaluation.lines import Line
 from vps.evaluation.runner import Load, Runner
 from vps.images import Picture, open_picture
@@ -43,7 +43,7 @@ def make_trajectories(
     *,
     limit: int | None = None,
     validation: float = VALIDATION_SHARE,
-    on_progress: OnProgress | None = None,
+    on_progress: OnProgress = silently,
 ) -> Manifest:
     """`settings` are the student's. `teacher` is an agent to run, or the folder of a guided run;
     without one, gold boxes and answers do its work."""

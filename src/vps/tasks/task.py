@@ -26,6 +26,15 @@ class Task(BaseModel):
     category: str | None = None
     extra: dict[str, Any] = {}  # the source's other columns
 
+    @property
+    def lettered_options(self) -> dict[str, str]:
+        return {letter(index): option for index, option in enumerate(self.options)}
+
+    @property
+    def right_options(self) -> dict[str, str]:
+        right = (self.answer or "").split(",")
+        return {key: option for key, option in self.lettered_options.items() if key in right}
+
 
 class Score(BaseModel):
     correct: bool
@@ -57,8 +66,7 @@ def rotations(task: Task) -> list[Task]:
 
 
 def _reordered(task: Task, order: Sequence[int]) -> Task:
-    right = (task.answer or "").split(",")
-    letters = [letter(new) for new, old in enumerate(order) if letter(old) in right]
+    letters = [letter(new) for new, old in enumerate(order) if letter(old) in task.right_options]
     return task.model_copy(
         update={
             "options": [task.options[old] for old in order],

@@ -1,14 +1,14 @@
 """Which of a benchmark's pictures a model may have seen in training, and what that is worth."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
 
 from vps.errors import InputError
-from vps.evaluation import Progress
+from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.results import read_results
 from vps.supervision.audits.albums import Album, exposure, lineage_of, read_album, run_album
@@ -79,7 +79,7 @@ def audit_overlap(
     pools: Sequence[str | Path],
     benchmarks: Sequence[str | Path],
     runs: Sequence[str | Path] = (),
-    on_progress: Callable[[Progress], None] = lambda _: None,
+    on_progress: OnProgress = silently,
 ) -> Overlap:
     with Gallery(on_progress) as gallery:
         # Checkpoints come last, since the others may hold pictures of theirs that have moved.

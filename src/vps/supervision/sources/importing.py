@@ -1,7 +1,7 @@
 """`vps data tasks`: one task file, whatever the source."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from vps.errors import InputError
-from vps.evaluation import Progress
+from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.runner import Load, Runner
 from vps.geometry import Box
 from vps.images import open_picture
@@ -55,7 +55,7 @@ async def import_tasks(
     per_image: int = 3,
     seed: int = 0,
     limit: int | None = None,
-    on_progress: Callable[[Progress], None] = lambda _: None,
+    on_progress: OnProgress = silently,
 ) -> Manifest:
     """Writes `out`/tasks.jsonl and its manifest."""
     path = _table_of(locate(source))

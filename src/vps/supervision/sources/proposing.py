@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from vps.errors import InputError, ModelFailure, Outage
 from vps.evaluation.judging import Judge, by_rules
-from vps.evaluation.lines import Line, Verdict
+from vps.evaluation.lines import Verdict
 from vps.evaluation.pacing import follower
 from vps.evaluation.runner import Load, Runner
 from vps.geometry import Box
@@ -94,29 +94,22 @@ class Proposer:
         if not record.useful:
             return "the crop does not show what is asked about"
         # A crop may hold only one of two things compared, and a scoring reader gives no answer.
-        if record.candidate_answer and len(episode.outcome.evidence) == 1:
-            said = {"stop": "answered", "reply": record.candidate_answer}
-            episode = episode.model_copy(
-                update={"outcome": episode.outcome.model_copy(update=said)}
-            )
-        if not await self._is_right(task, episode):
+        reply = record.candidate_answer if len(episode.outcome.evidence) == 1 else None
+        if not reply and episode.outcome.status == "answered":
+            reply = episode.outcome.reply
+        if not await self._is_right(task, reply or None):
             return "the answer read from the box is wrong"
         seen = None if scores else record.bbox
         if seen and not seen.intersection(box):
             return "the evidence lies beside the box"
         return seen or box
 
-    async def _is_right(self, task: Task, episode: Episode) -> bool:
+    async def _is_right(self, task: Task, reply: str | None) -> bool:
         """Rules know no synonyms, so free text that they reject goes to the model."""
-        outcome = episode.outcome
-        place = {"id": task.id, "replicate": 1, "position": 0, "ended": 0}
-        line = Line(
-            **place, answer=outcome.answer, status=outcome.status, task=task, episode=episode
-        )
-        if by_rules(line).correct:
+        if by_rules(task, reply).correct:
             return True
         if task.options or not self.agent.main.family.writes_json:
             return False
-        if (score := await self._judge.judge(line)) is None:
+        if (score := await self._judge.judge(task, reply)) is None:
             raise ModelFailure(str(self._judge.trouble))
         return score.correct

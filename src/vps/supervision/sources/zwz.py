@@ -14,7 +14,7 @@ from typing import Any
 
 from vps.errors import InputError
 from vps.geometry import Box
-from vps.storage import digest, writing
+from vps.storage import digest, drafting, writing
 from vps.supervision.manifest import Dropped
 from vps.supervision.sources.drafts import NO_IMAGE, Drafts
 from vps.tasks import Row, Task, read_rows
@@ -95,9 +95,7 @@ def _read(row: Row, place: str) -> Task | Dropped:
 
 
 def _gold(task: Task) -> tuple[list[Box], list[str]]:
-    letters = (task.answer or "").split(",")
-    right = [task.options[ord(x) - ord("A")] for x in letters] if task.options else letters
-    return task.boxes, sorted(right)
+    return task.boxes, sorted(task.right_options.values() or (task.answer or "").split(","))
 
 
 def _find(folders: list[Path], name: str) -> Path | None:
@@ -122,10 +120,8 @@ def _unpack(parts: list[Path], names: Collection[str], folder: Path) -> None:
                 endings = ("/".join(steps[start:]) for start in range(len(steps)))
                 name = next((ending for ending in endings if ending in wanted), None)
                 if name and member.isfile() and ".." not in steps:
-                    (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                    with (draft := folder / ".draft").open("wb") as file:
+                    with drafting(folder / name) as draft, draft.open("wb") as file:
                         shutil.copyfileobj(archive.extractfile(member) or io.BytesIO(), file)
-                    draft.replace(folder / name)
                     wanted.remove(name)
                 if not wanted:
                     break

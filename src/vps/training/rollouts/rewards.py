@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vps.errors import InputError, Outage
 from vps.evaluation.judging import Judge, by_rules
-from vps.evaluation.lines import Line, Verdict
+from vps.evaluation.lines import Verdict
 from vps.evaluation.records import local_reward
 from vps.models import Reply, Request, open_model
 from vps.search import Agent, Episode
@@ -67,20 +67,10 @@ class Rewards:
         return bool(self._model) and self._config.local != "geometry"
 
     async def _is_right(self, episode: Episode, task: Task) -> bool:
-        line = Line(
-            id=task.id,
-            replicate=1,
-            answer=episode.outcome.answer,
-            status="answered",
-            position=0,
-            ended=0,
-            task=task,
-            episode=episode,
-        )
         if not self._judge:
-            return by_rules(line).correct
+            return by_rules(task, episode.outcome.reply).correct
         await self._judge.model.prepare()
-        if not (score := await self._judge.judge(line)):
+        if not (score := await self._judge.judge(task, episode.outcome.reply)):
             raise Outage(self._judge.trouble)
         return score.correct
 
