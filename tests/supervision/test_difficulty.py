@@ -1,5 +1,6 @@
 """Prompts sorted by their rollouts, for each role."""
 
+import itertools
 import json
 import re
 
@@ -35,12 +36,12 @@ def tasks(tmp_path):
     return tmp_path / "tasks.jsonl"
 
 
-def is_right(seen):
-    return seen.body["seed"] % 4 < RIGHT_OF_FOUR[re.search(r"Colour \((\w+)", seen.text)[1]]
+def is_right(seen, turn):
+    return turn % 4 < RIGHT_OF_FOUR[re.search(r"Colour \((\w+)", seen.text)[1]]
 
 
 def answers(seen):
-    return f"Answer: {'A' if is_right(seen) else 'B'}"
+    return f"Answer: {'A' if is_right(seen, seen.body['seed']) else 'B'}"
 
 
 def test_tasks_are_sorted_and_validation_stays_whole(tasks, tmp_path):
@@ -101,8 +102,10 @@ def test_tiles_are_sorted_by_local_reward_and_an_outage_is_no_wrong_reply(tasks,
         box = spot(seen.images[0], RED)
         record = {"evidence": "", "useful": bool(box), "priority": 3, "candidate_answer": None}
         text = json.dumps(record | {"bbox": box, "confidence": 1})
-        return text if is_right(seen) else f"Well: {text}"
+        turn = next(turns.setdefault((seen.text, *seen.image_urls), itertools.count()))
+        return text if is_right(seen, turn) else f"Well: {text}"
 
+    turns = {}
     with standin(reads) as server:
         settings = load_settings(model={"name": server.model, "retries": 0})
         chosen = with_splits(load_tasks(tasks))
@@ -114,6 +117,8 @@ def test_tiles_are_sorted_by_local_reward_and_an_outage_is_no_wrong_reply(tasks,
         manifest = wait(filter_tiles(*run))
     assert manifest.counts == {"all-wrong": 2, "mixed": 2, "all-correct": 2}
     assert not any("response_format" in seen.body for seen in server.seen)
+    seeds = {body["seed"] for body in server.requests}
+    assert len(seeds) == 6 * 4 and max(seeds) < 2**31
     wanted = [t for t in read_tiles(tmp_path / "tiles") if t.task in ("sometimes", "held")]
     assert list(read_tiles(tmp_path / "out")) == wanted
 

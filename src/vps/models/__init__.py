@@ -3,7 +3,7 @@
 from vps.models.families import Family, family_of
 from vps.models.function import FunctionModel
 from vps.models.messages import Message, Reply, Request, ToolCall, ToolSpec, Usage
-from vps.models.model import Model
+from vps.models.model import Model, seed_of
 from vps.models.naming import open_model
 
 __all__ = [
@@ -18,4 +18,5 @@ __all__ = [
     "Usage",
     "family_of",
     "open_model",
+    "seed_of",
 ]

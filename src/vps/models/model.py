@@ -1,5 +1,6 @@
 """What the agent needs of a model, wherever it runs."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
@@ -42,3 +43,11 @@ class Model(ABC):
     async def score(self, request: Request, continuations: Sequence[str]) -> Reply:
         """Fill `Reply.scores` with the log-probability that the reply starts with each text."""
         raise InputError(f"{self.name} gives no token probabilities; set reading = 'json'.")
+
+
+def seed_of(*parts: object) -> int:
+    """A seed for one of many draws, which would share their luck if they shared a seed.
+
+    It is the same in every process, and fits a signed 64-bit integer.
+    """
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2

@@ -1,9 +1,9 @@
 """`vps data difficulty`: only a prompt whose rollouts differ gives GRPO something to learn from."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import starmap
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -16,19 +16,19 @@ from vps.evaluation.config import Plan
 from vps.evaluation.records import INSTRUCTIONS, PASS, local_reward
 from vps.evaluation.runner import Load, Runner
 from vps.images import Picture, open_picture
-from vps.models import Model, open_model
+from vps.models import Model, open_model, seed_of
 from vps.search import Agent
 from vps.search.state import together
 from vps.settings import Section, Settings
-from vps.storage import digest, locked
+from vps.storage import digest
 from vps.supervision.episodes import EPISODES, Stored, held_run, roll_out
 from vps.supervision.examples import LabelledTile, open_source, read_tiles, write_tasks, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
 from vps.supervision.reading import reader_request, tile_case
 from vps.supervision.split import VALIDATION_SHARE
-from vps.supervision.steps import Made, claim, run_step, with_splits
+from vps.supervision.steps import Made, run_step, with_splits
 from vps.supervision.student import Student
-from vps.tasks import Task, load_tasks
+from vps.tasks import Task, TaskSet, load_tasks
 
 Band = Literal["all-wrong", "mixed", "all-correct"]
 BANDS: tuple[Band, ...] = get_args(Band)
@@ -98,10 +98,8 @@ def filter_tasks(
     chosen = options.model_dump() | {"role": "main", "repeats": count, "validation": validation}
     setup = Setup(step="difficulty", options=chosen, models={"policy": policy})
     if isinstance(rollouts, Agent):
-        with locked(out):
-            claim(out, setup)
         training = {t.id for t in tasks if t.extra["split"] == "train" and t.answer is not None}
-        roll_out(source, tasks, training, folder, rollouts, plan, on_progress)
+        roll_out(source, tasks, training, out, setup, rollouts, plan, on_progress)
     stored = Stored(folder)
 
     async def work(task: Task, load: Load) -> Made[Kept]:
@@ -176,7 +174,7 @@ async def filter_tiles(
         prompts={"judge": INSTRUCTIONS} if judge else {},
         student=Student.of(agent),
     )
-    jobs = [_as_task(name, own) for name, own in by_task.items()]
+    jobs = TaskSet("tiles", None, len(by_task), 0, lambda: starmap(_as_task, by_task.items()))
     runner = Runner(2 * agent.reader.concurrency)
     return await run_step(
         out, setup, jobs, work, Kept, write, runner=runner, sort_by=_band, on_progress=on_progress
@@ -191,11 +189,8 @@ async def _rate(
     request = replace(reader_request(agent, tile, pictures), schema=None)
     case = tile_case(agent, tile, request, judged=bool(judge and not tile.boxes))
 
-    # A server gives one seed the same random numbers, so all tiles would err together.
-    own = zlib.crc32(tile.id.encode()) % 2**20 * len(seeds)
-
     async def right(seed: int) -> bool:
-        reply = await agent.reader.generate(replace(request, seed=own + seed))
+        reply = await agent.reader.generate(replace(request, seed=seed_of(seed, tile.id)))
         return await local_reward(reply, case, judge) >= PASS
 
     return await together(map(right, seeds))

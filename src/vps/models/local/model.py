@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from vps.models.local.loading import default_name, load
 from vps.models.local.prompt import Prompt, as_text, takes_tools, write_prompt
 from vps.models.local.worker import Worker
 from vps.models.messages import Reply, Request, Usage
-from vps.models.model import Model
+from vps.models.model import Model, seed_of
 from vps.settings import ModelSettings
 
 _MAX_TOKENS = 4096
@@ -36,11 +35,12 @@ class LocalModel(Model):
         worker, own = await self._ready(), self.settings
         prompt = self._prompt(request, worker, own.thinking)
         job = self._job(request, prompt, worker)
+        keys = [shown.key for shown in prompt.shown]
         job.sampling = Sampling(
             max_tokens=own.max_tokens or request.max_tokens or _MAX_TOKENS,
             temperature=(request.temperature or 0) if own.temperature is None else own.temperature,
             top_p=own.top_p or 1,
-            seed=None if request.seed is None else _own_seed(request.seed, prompt),
+            seed=None if request.seed is None else seed_of(request.seed, prompt.text, keys),
         )
         outcome = await worker.run(job)
         message = read_message(
@@ -97,8 +97,3 @@ class LocalModel(Model):
             self.family = replace(self.family, calls_tools=False)
         self._worker = worker
         return worker
-
-
-def _own_seed(seed: int, prompt: Prompt) -> int:
-    """With the same random numbers, all tiles of a grid would be lucky or unlucky together."""
-    return zlib.crc32(repr((seed, prompt.text, [shown.key for shown in prompt.shown])).encode())

@@ -43,7 +43,8 @@ def write_fields(
     if scoring:
         wanted |= {"logprobs": True, "top_logprobs": 20}
     else:
-        wanted |= {"temperature": temperature, "top_p": settings.top_p, "seed": request.seed}
+        seed = request.seed and request.seed % 2**31  # Gemini and llama.cpp keep it in 32 bits
+        wanted |= {"temperature": temperature, "top_p": settings.top_p, "seed": seed}
     if tools:
         wanted |= {"tools": tools, "tool_choice": None if request.may_call else "none"}
     if request.schema and not scoring:

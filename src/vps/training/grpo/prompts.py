@@ -9,13 +9,13 @@ from typing import NamedTuple
 from vps import background
 from vps.errors import InputError
 from vps.images import Source, open_picture
+from vps.models import seed_of
 from vps.models.local.lineage import Pool, read_lineage
 from vps.supervision.examples import Split, read_tiles
 from vps.supervision.split import copies_among
 from vps.supervision.steps import with_splits
 from vps.tasks import Task, load_tasks
 from vps.training.grpo.config import GrpoConfig
-from vps.training.rollouts.actor import seed_of
 from vps.training.rollouts.groups import Prompt
 from vps.training.rows import Role
 

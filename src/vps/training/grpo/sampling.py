@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
+from vps.models import seed_of
 from vps.training.grpo.config import GrpoConfig
 from vps.training.grpo.outcomes import Outcome, outcomes_of
 from vps.training.grpo.processes import Processes
 from vps.training.grpo.prompts import Deck
 from vps.training.policy import Policy
-from vps.training.rollouts.actor import seed_of
 from vps.training.rollouts.collector import Collector
 from vps.training.rollouts.groups import Prompt
 

@@ -1,12 +1,11 @@
 """The policy as a Model that the agent can call, and what draws its tokens."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vps.errors import ContextOverflow
-from vps.models import Model, Reply, Request, Usage, family_of
+from vps.models import Model, Reply, Request, Usage, family_of, seed_of
 from vps.models.calls import read_message
 from vps.models.local.engine import Outcome, Sampling
 from vps.models.messages import Tokens
@@ -91,8 +90,3 @@ class Actor(Model):
                 log_probabilities=list(drawn.log_probabilities),
             ),
         )
-
-
-def seed_of(*parts: object) -> int:
-    """The same in every process, and within what a server takes."""
-    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 2

@@ -13,7 +13,7 @@ from uuid import uuid4
 from vps.errors import InputError, ModelFailure, Outage
 from vps.evaluation.records import PASS
 from vps.images import Picture, open_picture
-from vps.models import Model, open_model
+from vps.models import Model, open_model, seed_of
 from vps.search import Agent
 from vps.search.state import together
 from vps.settings import Settings
@@ -21,7 +21,7 @@ from vps.supervision.examples import LabelledTile, open_source
 from vps.supervision.reading import reader_request
 from vps.tasks import Task
 from vps.training.policy import Policy
-from vps.training.rollouts.actor import Actor, Sampler, seed_of
+from vps.training.rollouts.actor import Actor, Sampler
 from vps.training.rollouts.config import RewardSettings, RolloutSettings
 from vps.training.rollouts.groups import Group, Prompt, Sample, drawn_in
 from vps.training.rollouts.local import LocalSampler

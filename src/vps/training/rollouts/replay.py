@@ -3,10 +3,10 @@
 import random
 
 from vps.errors import InputError
+from vps.models import seed_of
 from vps.supervision.derive import answer_of, coverage, derive_record, doubt, targets_of
 from vps.supervision.examples import LabelledTile
 from vps.tasks import Task
-from vps.training.rollouts.actor import seed_of
 from vps.training.rollouts.groups import Group
 
 
