@@ -97,7 +97,7 @@ def counted(found, gold, bystanders):
 
 def accuracy(coco, split, scenes, model):
     tallies = defaultdict(Detections)
-    agents = {check: vps.Agent(model, find={"check": check}) for check in (False, True)}
+    agents = {check: vps.Agent(model, check=check) for check in (False, True)}
     with tempfile.TemporaryDirectory() as folder:
         for path, gold, bystanders in compose(coco, split, scenes, Path(folder)):
             for (check, agent), name in product(agents.items(), gold):

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 # How a model writes a box: x first from 0 to 1, x first or y first from 0 to 1000,
 # or x first in the pixels of the image that it was shown.
 Frame = Literal["unit", "thousand", "thousand-yx", "pixels"]
+SMALLEST_GRID, LARGEST_GRID = 3, 8  # the n that a main model may ask for
 LEAST_OVERLAP = 48  # pixels, where tiles must show everything
 
 
@@ -74,6 +75,11 @@ class Box(NamedTuple):
         """How much of this box lies inside `other`, from 0 to 1."""
         common = self.intersection(other)
         return common.area / self.area if common else 0.0
+
+    def iou(self, other: "Box") -> float:
+        """Intersection over union."""
+        common = self.intersection(other)
+        return common.area / (self.area + other.area - common.area) if common else 0.0
 
     def grown(self, width: float, height: float, bounds: "Box") -> "Box":
         """This box widened about its centre to at least this size, and slid inside `bounds`."""

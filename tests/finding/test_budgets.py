@@ -60,10 +60,10 @@ def test_a_cap_stops_inside_a_picture_and_nothing_is_paid_twice(field, tmp_path,
         model = {"name": server.model, "input_price": 2, "output_price": 10, "concurrency": 3}
         options = {"out": tmp_path / "run", "model": model}
         for calls in (6, 6, 14):
-            found = vps.find(field, "mark", budget={cap: calls * each}, **options)
+            found = vps.find(field, "mark", **{f"max_{cap}": calls * each}, **options)
             assert calls <= server.count <= calls + 3
             assert not found.complete and f"--max-{cap}" in found.stopped
-        found = vps.find(field, "mark", budget={cap: 100 * each}, **options)
+        found = vps.find(field, "mark", **{f"max_{cap}": 100 * each}, **options)
     assert found.complete and (len(found.objects), server.count) == (5, 1 + 20 + 5)
 
 
@@ -78,8 +78,9 @@ def test_a_cap_stops_an_eval_and_its_judge_and_counts_nothing_as_wrong(tasks, tm
     with standin(billed(searcher())) as server, standin(billed(lambda seen: "yes")) as judge:
         options = {"model": server.model, "judge": judge.model, "concurrency": 2}
         for calls in (10, 45):
-            budget = {"tokens": calls * 1000}
-            summary = evaluation.evaluate(tasks, tmp_path / "run", budget=budget, **options)
+            summary = evaluation.evaluate(
+                tasks, tmp_path / "run", max_tokens=calls * 1000, **options
+            )
             assert calls <= server.count + judge.count <= calls + 2
             assert not summary.complete and not summary.unfinished
         summary = evaluation.evaluate(tasks, tmp_path / "run", **options)

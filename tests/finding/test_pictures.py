@@ -13,7 +13,6 @@ import vps
 from vps.geometry import Box, Size, covering, grid
 
 MARK = (100, 100, 140, 140)
-NO_CHECK = ["find.check=false"]
 
 
 def find(path, handler, **settings):
@@ -56,7 +55,7 @@ def test_the_check_drops_what_only_looked_right(tmp_path):
     found, _ = find(photo, finder())
     assert_boxes(boxes(found), [MARK])
     assert (found.objects[0].note, found.objects[0].confidence) == ("a red mark", 0.9)
-    assert_boxes(boxes(find(photo, finder(), assignments=NO_CHECK)[0]), [MARK, decoy])
+    assert_boxes(boxes(find(photo, finder(), check=False)[0]), [MARK, decoy])
 
 
 def test_the_reader_scans_and_the_main_model_checks(tmp_path):
@@ -76,7 +75,7 @@ def test_a_crowded_tile_loses_nothing(tmp_path, how):
             return completion(said[:-90], finish="length")
         return said.replace('"more": true', '"more": false') if how == "keeps quiet" else said
 
-    found, _ = find(paint(tmp_path / "a.png", (600, 600), marks), handle, assignments=NO_CHECK)
+    found, _ = find(paint(tmp_path / "a.png", (600, 600), marks), handle, check=False)
     assert_boxes(boxes(found), marks)
     assert found.complete
 

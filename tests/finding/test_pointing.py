@@ -38,7 +38,7 @@ def test_attention_places_each_object_and_the_check_drops_a_decoy(tmp_path, capl
     photo = paint(tmp_path / "a.png", (1300, 900), marks, [(900, 100, 1020, 220)])
     boxes = [thing.box for thing in vps.find(photo, "a mark", model=Pointer()).objects]
     assert len(boxes) == matches(boxes, marks, centred) == 3
-    assert len(vps.find(photo, "mark", model=Pointer(), find={"check": False}).objects) == 4
+    assert len(vps.find(photo, "mark", model=Pointer(), check=False).objects) == 4
     assert "judged by the built-in default, pointer" in caplog.text
 
 

@@ -171,7 +171,7 @@ def test_a_kill_loses_only_the_request_in_flight(cli, photos, tmp_path):
         ({"what": "caf\udce9"}, "UTF-8"),
         ({"size": 0}, "size"),
         ({"schema": '{"properties": {"note": {}}}'}, "rename"),
-        ({"budget": {"cost": 1}}, "needs the prices"),
+        ({"max_cost": 1}, "needs the prices"),
     ],
 )
 def test_bad_input_is_refused_before_any_call(photos, changes, words):

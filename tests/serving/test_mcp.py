@@ -201,7 +201,7 @@ async def test_find_stays_within_the_roots_and_loses_nothing_to_the_limits(folde
     (survey / "link.png").symlink_to(outside / "field.png")
     (survey / "door").symlink_to(outside)
     model.handler = finder()
-    async with assistant(folder, "-m", model.server.model, "--set", "find.check=false") as client:
+    async with assistant(folder, "-m", model.server.model, "--set", "check=false") as client:
         arguments = {"path": "survey", "what": "red mark"}
         first = json.loads((await use(client, "find", **arguments))[0])
         calls = len(model.server.seen)

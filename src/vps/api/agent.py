@@ -1,7 +1,5 @@
 """Asking and finding from Python."""
 
-import asyncio
-import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +10,6 @@ from vps.background import wait
 from vps.errors import InputError
 from vps.models import Message, Model
 from vps.search.episode import Event
-from vps.search.spending import cost_of
 from vps.settings import load_settings
 
 if TYPE_CHECKING:
@@ -24,7 +21,7 @@ Paths = str | Path | Iterable[str | Path]
 
 
 class Agent(search.Agent):
-    """Answers many questions with the same models. Any setting can be a keyword."""
+    """Answers many questions with the same models. Keywords are settings, or `config`: a file."""
 
     def __init__(
         self,
@@ -32,14 +29,12 @@ class Agent(search.Agent):
         reader: str | dict[str, Any] | Model | None = None,
         *,
         tools: Sequence[Callable[..., Any] | str] = (),
-        config: str | Path | None = None,
-        assignments: Sequence[str] = (),
         **settings: Any,
     ) -> None:
         roles = {"model": model, "reader": reader}
         settings |= {role: named for role, named in roles.items() if not isinstance(named, Model)}
         files = [tool for tool in tools if isinstance(tool, str)] or None
-        self._given = load_settings(config, assignments, tools=files, **settings)
+        self._given = load_settings(tools=files, **settings)
         super().__init__(
             self._given,
             main=model if isinstance(model, Model) else None,
@@ -62,27 +57,16 @@ class Agent(search.Agent):
 
         If the search is cancelled, `on_cancel` gets as much of it as there is.
         """
-        events: list[Event] = []
-
-        def record(event: Event) -> None:
-            events.append(event)
-            if on_event:
-                on_event(event)
-
         async with all_opened(image, self.settings) as pictures:
-            started = time.monotonic()
-            try:
-                episode = await self.run(
-                    question, pictures, options=choices, history=history, seed=seed, on_event=record
-                )
-            except asyncio.CancelledError:
-                episode = self.begin(question, choices, pictures, seed=seed).episode
-                for event in events:
-                    episode.record(event)
-                episode.seconds = time.monotonic() - started
-                episode.cost = cost_of((m, episode.usage[role]) for role, m in self.models.items())
-                on_cancel(Result(episode, image, self.settings))
-                raise
+            episode = await self.run(
+                question,
+                pictures,
+                options=choices,
+                history=history,
+                seed=seed,
+                on_event=on_event,
+                on_cancel=lambda so_far: on_cancel(Result(so_far, image, self.settings)),
+            )
         return Result(episode, image, self.settings)
 
     async def find(
@@ -114,7 +98,7 @@ class Agent(search.Agent):
     def _finder(self, size: int | None) -> search.Agent:
         own: dict[str, Any] = {"strategy": "find", "tools": [], "thorough": False}
         if size is not None:
-            own["find"] = load_settings(find=dict(self._given.find, size=size)).find
+            own["size"] = load_settings(size=size).size
         return search.Agent(self._given.model_copy(update=own), main=self.main, reader=self.reader)
 
 
@@ -130,19 +114,9 @@ def ask(
     return wait(Agent(**settings).ask(image, question, choices, seed=seed))
 
 
-def find(
-    paths: Paths,
-    what: str,
-    *,
-    size: int | None = None,
-    check: bool | None = None,
-    out: str | Path | None = None,
-    **settings: Any,
-) -> "Findings":
+def find(paths: Paths, what: str, *, out: str | Path | None = None, **settings: Any) -> "Findings":
     """Every instance of `what` in pictures, documents and folders. Other keywords are Agent's."""
-    if check is not None:
-        settings["find"] = settings.get("find", {}) | {"check": check}
-    return wait(Agent(**settings).find(paths, what, size=size, out=out))
+    return wait(Agent(**settings).find(paths, what, out=out))
 
 
 def _listed(paths: Any) -> list[str | Path]:

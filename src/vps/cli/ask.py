@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from vps.cli.console import out, plain, remarks
-from vps.cli.flags import SEARCH, Flags, JsonFlag, with_flags
+from vps.cli.flags import BUDGET, SEARCH, Flags, JsonFlag, with_flags
 from vps.cli.outputs import check_outputs, check_picture_name, save_annotated
 from vps.errors import writing
 
@@ -16,7 +16,7 @@ app = typer.Typer()
 
 
 @app.command()
-@with_flags(*SEARCH, "pages", "schema", "thorough")
+@with_flags(*SEARCH, *BUDGET, "pages", "schema", "thorough")
 def ask(
     image: Annotated[
         str, typer.Argument(help="A picture or a PDF: a path, a URL, or - for stdin.")

@@ -16,7 +16,7 @@ UNREAD_SHOWN = 20
 
 
 @app.command()
-@with_flags(*MODELS, *BUDGET, "pages", "schema", "find.size", "find.check")
+@with_flags(*MODELS, *BUDGET, "pages", "schema", "size", "check")
 def find(
     paths: Annotated[list[Path], Argument(help="Pictures, PDFs or folders.", readable=False)],
     what: Annotated[str, Option(help="One of the things sought, such as 'damaged insulator'.")],
@@ -49,7 +49,7 @@ def find(
     if (more := len(findings.unread) - UNREAD_SHOWN) > 0:
         remarks.print(f"And {more:,} more, which --json and unread.csv list.")
     if findings.stopped:
-        remarks.print(plain(findings.stopped + ("" if out else " Only --out saves a run.")))
+        remarks.print(plain(findings.stopped))
     if out:
         remarks.print(plain(f"Wrote {out / 'report.html'} and {out / 'objects.csv'}."))
     if not findings.complete:

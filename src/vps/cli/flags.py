@@ -23,7 +23,7 @@ DryRunFlag = Annotated[
 CONFIG = ("config", "assignments")
 MODELS = ("model", "reader", "concurrency", *CONFIG)
 SEARCH = (*MODELS, "strategy", "preset")
-BUDGET = ("budget.cost", "budget.tokens")
+BUDGET = ("max_cost", "max_tokens")
 
 
 def _flag(kind: Any, names: str, text: str, panel: str | None = None, **more: Any) -> Any:
@@ -49,14 +49,10 @@ _SHARED = {
     "pages": _flag(str, "--pages", "Which pages, such as 3-7 or 1,4,9-."),
     "schema": _flag(str, "--schema", "Fields of your own: a JSON Schema, or its file."),
     "thorough": _flag(bool, "--thorough", "Read every part at full resolution."),
-    "find.size": _flag(int, "--size", "About how long the smaller ones are, in pixels.", min=1),
-    "find.check": _flag(
-        bool, "--check/--no-check", "Have the main model check each candidate on a crop (default)."
-    ),
-    "budget.cost": _flag(float, "--max-cost", "Stop at this cost (budget.cost).", "Budget"),
-    "budget.tokens": _flag(
-        int, "--max-tokens", "Stop at this many tokens (budget.tokens).", "Budget"
-    ),
+    "size": _flag(int, "--size", "About how long the smaller ones are, in pixels.", min=1),
+    "check": _flag(bool, "--check/--no-check", "Check each candidate on a crop (default)."),
+    "max_cost": _flag(float, "--max-cost", "Stop the run at this cost.", "Budget"),
+    "max_tokens": _flag(int, "--max-tokens", "Stop the run at this many tokens.", "Budget"),
     "judge": _flag(str, "--judge", "A model that scores every answer, in place of the rules."),
     # What follows is no setting: these are arguments of vps.evaluation.
     "limit": _flag(int, "--limit", "Only the first N tasks.", min=1),
@@ -73,27 +69,20 @@ _SHARED = {
 
 def with_flags(*keys: str) -> Callable[[Command], Command]:
     """Gives a command these shared flags. Those that the user set reach its parameter `flags`,
-    as keywords for `load_settings` or `Agent`; "budget.cost" arrives as `budget={"cost": …}`."""
-    names = {key: key.replace(".", "_") for key in _SHARED if key in keys}
-    assert names.keys() == set(keys), f"Not all of {keys} are shared flags."
+    as keywords for `load_settings` or `Agent`."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(**given: Any) -> None:
-            flags: Flags = {}
-            for key, name in names.items():
-                if (value := given.pop(name)) is not None:
-                    section, _, leaf = key.rpartition(".")
-                    home = flags.setdefault(section, {}) if section else flags
-                    home[leaf] = value
+            flags = {key: value for key in keys if (value := given.pop(key)) is not None}
             command(**given, flags=flags)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
         shared = [
             inspect.Parameter(
-                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_SHARED[key]
+                key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_SHARED[key]
             )
-            for key, name in names.items()
+            for key in sorted(keys, key=list(_SHARED).index)
         ]
         # Typer reads a command's flags from these two.
         run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]

@@ -137,7 +137,7 @@ class _Tariff(NamedTuple):
 
 def _add_finding(found: Estimate, tariff: _Tariff, sizes: Mapping[int, Size]) -> None:
     search = tariff.search
-    what, stated = search.episode.question, search.settings.find.size
+    what, stated = search.episode.question, search.settings.size
     listing = tariff.prompt("find", what=what, most=0)
     checking = tariff.prompt("find_check", what=what, box=[], schema=None)
     first, coarsest = sizes[min(sizes)].box, stated
@@ -151,7 +151,7 @@ def _add_finding(found: Estimate, tariff: _Tariff, sizes: Mapping[int, Size]) ->
         for box in scale.scan_boxes(search, size.box, stated):
             found.scan_calls += 1
             found.most["reader"] += tariff.call("reader", box, listing, _SHORT_REPLY)
-            if search.settings.find.check:
+            if search.settings.check:
                 crop = scale.crop_around(Box(0, 0, stated or 1, stated or 1), size.box)
                 found.most["main"] += tariff.call("main", crop, checking, _SHORT_REPLY)
 

@@ -10,7 +10,7 @@ from vps.evaluation.lines import Verdict
 from vps.models import Message, Model, Request, Usage
 from vps.search.conclusion import without_evidence
 from vps.search.spending import CapReached, Spending, cost_of
-from vps.settings import Caps, Settings
+from vps.settings import Settings
 from vps.storage import Journal, digest
 from vps.tasks import Score, Task, score_by_rules
 
@@ -45,7 +45,7 @@ class Judge:
         self.model, self._journal = model, verdicts
         self._verdicts = {verdict.case: verdict.correct for verdict in verdicts}
         self._instructions = INSTRUCTIONS
-        self.spending = Spending(Caps(), [model])
+        self.spending = Spending([model])
         self.trouble: str | None = None  # why the latest reply was left unjudged
         if path := settings.prompts.get("judge"):
             try:

@@ -49,7 +49,7 @@ def score(
         loaded = load_settings(**settings, judge=judge if isinstance(judge, str) else None)
         chosen = None if rules else open_judge(judge, loaded, folder)
         if chosen:
-            chosen.spend_from(Spending(loaded.budget, [chosen.model]))
+            chosen.spend_from(Spending([chosen.model], loaded.max_cost, loaded.max_tokens))
             if not wait(judge_all(chosen, folder, on_progress)):
                 raise Outage(
                     f"{chosen.trouble} The old scores stay, and the same command goes on from here."

@@ -23,7 +23,7 @@ from vps.models import Usage
 from vps.models.messages import whole_characters
 from vps.search import Agent, Episode
 from vps.search.episode import Event, ModelCall
-from vps.search.spending import Spending, cost_of
+from vps.search.spending import cost_of
 from vps.storage import Journal, locked
 
 log = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class _Run:
     ) -> None:
         self._agent, self._what, self._folder = agent, what, folder
         self._on_progress, self._started = on_progress, time.monotonic()
-        self._spending = Spending(agent.settings.budget, agent.models.values())
+        self._spending = agent.spending()
         self._runner = runner_for(agent)
         self._unopened: dict[File, str] = {}
         self._outage: str | None = None

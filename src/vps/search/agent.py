@@ -1,5 +1,6 @@
 """An Agent holds the models, tools and settings that many searches share."""
 
+import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -18,7 +19,7 @@ from vps.search.loop import run_search
 from vps.search.opening import opening
 from vps.search.pages import Page, list_pages
 from vps.search.prompting import Prompts
-from vps.search.spending import Spending, cost_of
+from vps.search.spending import Spending
 from vps.search.state import Search
 from vps.search.tools import Tool, function_tool, load_function
 from vps.search.zoom import zoom_tool
@@ -84,7 +85,7 @@ class Agent:
                 await self.main.check_scoring()
         elif self.settings.thorough:
             raise InputError(f"A thorough search needs readers, which {strategy} does not use.")
-        if strategy == "find" and self.fields and not self.settings.find.check:
+        if strategy == "find" and self.fields and not self.settings.check:
             raise InputError("The check on the crop fills in a schema's fields; leave it on.")
         if self.settings.forced_grid and strategy != "grid":
             raise InputError(f"forced_grid does not go with {strategy}; use the strategy grid.")
@@ -92,12 +93,20 @@ class Agent:
             raise InputError(f"No model calls your tools under {strategy}; use grid or zoom.")
         self.settings = self.settings.model_copy(update={"strategy": strategy, "reading": reading})
 
+    def spending(self, *others: Model) -> Spending:
+        """The caps for one run with the prepared models, and `others` such as a judge."""
+        models = [self.main, *[self.reader] * self.has_readers, *others]
+        return Spending(models, self.settings.max_cost, self.settings.max_tokens)
+
     def describe(self) -> dict[str, Any]:
         """Every setting as it is in force after `prepare`, and the prompts, safe to store."""
         described = self.settings.model_dump(mode="json", exclude={"judge"})
         for role, model in {"model": self.main, "reader": self.reader}.items():
             resolved = {"name": model.name, "frame": model.frame}
             described[role] = model.settings.model_dump(mode="json") | resolved
+        # A stored run is compared with its next sitting by these groups.
+        described["budget"] = {cap: described.pop(f"max_{cap}") for cap in ("cost", "tokens")}
+        described["find"] = {key: described.pop(key) for key in ("size", "check")}
         described["limits"]["turns"] = self.settings.limits.turns or TURNS[self.strategy]
         described["fields"] = self.fields and self.fields.schema
         described["tools"] = [tool.spec.model_dump() for tool in self._tools]
@@ -112,12 +121,14 @@ class Agent:
         history: Sequence[Message] = (),
         seed: int | None = None,
         on_event: Callable[[Event], None] | None = None,
+        on_cancel: Callable[[Episode], None] = lambda _: None,
         spending: Spending | None = None,
         earlier: Iterable[ModelCall] = (),
         oracle: Sequence[Box] = (),
     ) -> Episode:
         """Search for an answer. A model's failure or an outage ends the Episode, and is in it.
 
+        Without `spending`, this question is the whole run that the settings cap.
         `oracle` is for diagnosing training: each zoom shows the nearest of these boxes.
         """
         _check(question, options)
@@ -128,15 +139,18 @@ class Agent:
             outage = Outcome(stop="outage", reason=str(error))
         pictures = list({picture.source.id: picture for picture in pictures}.values())
         pages = await list_pages(pictures, question)
-        search = self.begin(
-            question, options, pictures, pages, seed, on_event, spending=spending, earlier=earlier
-        )
-        episode, search.oracle = search.episode, oracle
-        outcome = outage or await self._search(search, history)
-        episode.seconds = search.budget.seconds
-        episode.cost = cost_of((model, episode.usage[role]) for role, model in self.models.items())
+        search = self.begin(question, options, pictures, pages, seed, on_event)
+        search.spending, search.oracle = spending or self.spending(), oracle
+        search.reuse(earlier)
+        try:
+            outcome = outage or await self._search(search, history)
+        except asyncio.CancelledError:
+            search.tally()
+            on_cancel(search.episode)
+            raise
+        search.tally()
         search.emit(outcome)
-        return episode
+        return search.episode
 
     def begin(
         self,
@@ -146,7 +160,6 @@ class Agent:
         pages: Mapping[int, Page] | None = None,
         seed: int | None = None,
         on_event: Callable[[Event], None] | None = None,
-        **money: Any,
     ) -> Search:
         """A search in which nothing has happened. Without pictures it serves for estimates."""
         episode = Episode(
@@ -158,7 +171,7 @@ class Agent:
             seed=seed,
         )
         shared = self.models, self.settings, self._prompts
-        return Search(episode, pictures, pages or {}, *shared, on_event, self.fields, **money)
+        return Search(episode, pictures, pages or {}, *shared, on_event, self.fields)
 
     async def _search(self, search: Search, history: Sequence[Message]) -> Outcome:
         if self.strategy == "find":

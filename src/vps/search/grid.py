@@ -4,11 +4,12 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from pydantic import Field
 
 from vps.errors import InputError, ModelFailure, Outage
-from vps.geometry import covering, grid, grid_shape
+from vps.geometry import LARGEST_GRID, SMALLEST_GRID, covering, grid, grid_shape
 from vps.images import Region
 from vps.models import ToolCall
 from vps.search.budget import OverBudget, reading_tokens
@@ -24,11 +25,16 @@ log = logging.getLogger(__name__)
 TILES_ACROSS_PAGES = 72  # for one call that names no page
 
 
+def _n_from(least: int) -> Any:
+    description = f"Tiles along each side, from {least} to {LARGEST_GRID}."
+    return Field(ge=least, le=LARGEST_GRID, description=description)
+
+
 class GridSearch(Arguments):
     """Split the image into n×n tiles, and have a reader inspect each one in detail, all at once.
     Returns what every reader saw, with boxes."""
 
-    n: int = Field(ge=3, le=8, description="Tiles along each side, from 3 to 8.")
+    n: int = _n_from(SMALLEST_GRID)
     box: Numbers | None = Field(None, description="Search only this box, to see finer detail.")
     query: str | None = Field(None, description="What to look for. Readers also see the question.")
     page: int | None = Field(
@@ -39,7 +45,7 @@ class GridSearch(Arguments):
 class GuidedGridSearch(GridSearch):
     __doc__ = GridSearch.__doc__
 
-    n: int = Field(ge=2, le=8, description="Tiles along each side, from 2 to 8.")
+    n: int = _n_from(2)
 
 
 def grid_tool(search: Search) -> Tool:

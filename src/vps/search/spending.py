@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from vps.errors import InputError, VpsError
 from vps.models import Model, Usage
 from vps.search.episode import ModelCall, Role
-from vps.settings import Caps
 
 
 class CapReached(VpsError):
@@ -34,17 +33,20 @@ def cost_of(uses: Iterable[tuple[Model, Usage]]) -> float | None:
 class Spending:
     """Lets no request start once a cap is reached, so only those in flight can overshoot it."""
 
-    def __init__(self, caps: Caps, models: Iterable[Model]) -> None:
+    def __init__(
+        self, models: Iterable[Model], max_cost: float | None = None, max_tokens: int | None = None
+    ) -> None:
         """`models` are all that the run will use, prepared."""
         models = list(models)
-        if caps.cost is not None and cost_of((m, Usage(calls=1)) for m in models) is None:
+        if max_cost is not None and cost_of((m, Usage(calls=1)) for m in models) is None:
             name = min(models, key=lambda model: (is_priced(model), model.in_process)).name
             raise InputError(
                 f"A cap on cost needs the prices of {name}, for a million tokens: set its "
                 "input_price and output_price, as in --set model.input_price=0.3."
             )
         self.tokens, self.cost = 0, 0.0
-        self._caps = caps
+        self._max_cost, self._max_tokens = max_cost, max_tokens
+        self.capped = max_cost is not None or max_tokens is not None
         # Requests queue here, not at the server, where they would be past the check.
         self._places = asyncio.Semaphore(max(model.concurrency for model in models))
         self._in_flight = 0
@@ -53,11 +55,11 @@ class Spending:
     @property
     def reached(self) -> str | None:
         """A sentence, once a cap is reached."""
-        caps, advice = self._caps, "and the same command goes on from what is saved"
-        if caps.tokens is not None and self.tokens >= caps.tokens:
-            return f"The run stopped at {self.tokens:,} tokens; raise --max-tokens, {advice}."
-        if caps.cost is not None and self.cost >= caps.cost:
-            return f"The run stopped at a cost of {self.cost:.4f}; raise --max-cost, {advice}."
+        advice = "(a run with --out goes on from what is saved)"
+        if self._max_tokens is not None and self.tokens >= self._max_tokens:
+            return f"The run stopped at {self.tokens:,} tokens; raise --max-tokens {advice}."
+        if self._max_cost is not None and self.cost >= self._max_cost:
+            return f"The run stopped at a cost of {self.cost:.4f}; raise --max-cost {advice}."
         return None
 
     def charge(self, model: Model, usage: Usage) -> None:
@@ -72,7 +74,7 @@ class Spending:
     @asynccontextmanager
     async def request(self) -> AsyncIterator[None]:
         """Make one request inside, and charge it there."""
-        if self._caps == Caps():
+        if not self.capped:
             yield
             return
         async with self._places:

@@ -17,8 +17,8 @@ from vps.search.context import LEAST_PIXELS
 from vps.search.episode import Episode, Event, ModelCall, Record, Role
 from vps.search.pages import Page
 from vps.search.prompting import Prompts
-from vps.search.spending import Spending
-from vps.settings import Caps, Settings
+from vps.search.spending import Spending, cost_of
+from vps.settings import Settings
 
 if TYPE_CHECKING:
     from vps.search.fields import Fields
@@ -38,25 +38,31 @@ class Search:
         prompts: Prompts,
         on_event: Callable[[Event], None] | None,
         fields: "Fields | None" = None,
-        spending: Spending | None = None,
-        earlier: Iterable[ModelCall] = (),
     ) -> None:
-        """`earlier` are the calls of an interrupted attempt, which need not be paid for twice."""
         self.episode, self.pages, self.models, self.settings = episode, pages, models, settings
         self.pictures = {picture.source.id: picture for picture in pictures}
         self.budget = Budget(settings.limits, episode, models["main"].family)
         self.fields = fields
-        self.spending = spending or Spending(Caps(), models.values())
+        self.spending = Spending(models.values())
         self._earlier: defaultdict[str, list[ModelCall]] = defaultdict(list)
-        for call in earlier:
-            if call.reply and not call.error:
-                self._earlier[_asked(call)].append(call)
         self.turn = 0
         self.oracle: Sequence[Box] = ()  # gold boxes, which zoom_in shows in place of those asked
         self.overview_pixels = self._overview_pixels()
         self.readings: dict[tuple[View, str | None], asyncio.Task[Record]] = {}  # by tile and query
         self._prompts, self._on_event, self._owner = prompts, on_event, uuid4().hex
         self._numbers = {(page.whole.source, page.whole.page): n for n, page in pages.items()}
+
+    def reuse(self, earlier: Iterable[ModelCall]) -> None:
+        """Take in the calls of an interrupted attempt, so that they are not paid for twice."""
+        for call in earlier:
+            if call.reply and not call.error:
+                self._earlier[_asked(call)].append(call)
+
+    def tally(self) -> None:
+        """Note in the Episode what the search took."""
+        episode = self.episode
+        episode.seconds = self.budget.seconds
+        episode.cost = cost_of((model, episode.usage[role]) for role, model in self.models.items())
 
     def emit(self, event: Event) -> None:
         self.episode.record(event)

@@ -2,10 +2,7 @@
 
 from vps.settings.keys import (
     OF_THE_MODEL,
-    PRESETS,
     ROLES,
-    Caps,
-    FindSettings,
     Limits,
     ModelSettings,
     Section,
@@ -24,11 +21,8 @@ from vps.settings.trained import TRAINED, model_folder, read_trained
 
 __all__ = [
     "OF_THE_MODEL",
-    "PRESETS",
     "ROLES",
     "TRAINED",
-    "Caps",
-    "FindSettings",
     "Limits",
     "ModelSettings",
     "Section",

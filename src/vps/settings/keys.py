@@ -89,18 +89,6 @@ class Limits(Section):
     seconds: PositiveFloat = 1800
 
 
-class Caps(Section):
-    """Caps for a whole run of find, batch or eval, counted over all of its sittings."""
-
-    cost: NonNegativeFloat | None = None
-    tokens: NonNegativeInt | None = None
-
-
-class FindSettings(Section):
-    size: PositiveInt | None = None  # the longer side of the thing sought, in pixels
-    check: bool = True
-
-
 class Settings(Section):
     model: ModelSettings = ModelSettings()
     reader: ModelSettings = ModelSettings()
@@ -109,8 +97,11 @@ class Settings(Section):
     preset: Literal["paper"] | None = None
     concurrency: PositiveInt | None = None
     limits: Limits = Limits()
-    budget: Caps = Caps()
-    find: FindSettings = FindSettings()
+    # Caps for a whole run, counted over all of its sittings.
+    max_cost: NonNegativeFloat | None = None
+    max_tokens: NonNegativeInt | None = None
+    size: PositiveInt | None = None  # the longer side of the thing to find, in pixels
+    check: bool = True  # whether find has each candidate checked on a crop
     # Its usual name is taken by pydantic.
     fields: dict[str, Any] | str | None = Field(None, validation_alias="schema")
     reading: Literal["json", "score"] | None = None

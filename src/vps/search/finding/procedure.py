@@ -53,7 +53,7 @@ async def find_objects(search: Search, what: str) -> tuple[list[Evidence], list[
 class _Finding:
     def __init__(self, search: Search, what: str) -> None:
         self._search, self._what = search, what
-        self._size: float | None = search.settings.find.size
+        self._size: float | None = search.settings.size
         self._scored = search.settings.reading == "score"
         self._pages = asyncio.Semaphore(PAGES_AT_ONCE)
         self._requests = asyncio.Semaphore(2 * max(m.concurrency for m in search.models.values()))
@@ -118,7 +118,7 @@ class _Finding:
 
     async def _check(self, page: Region, candidate: Sighting) -> Verdict | None:
         search, main = self._search, self._search.models["main"]
-        if not search.settings.find.check:
+        if not search.settings.check:
             return Verdict(not self._scored or candidate.confidence > 0.5, candidate, {})
         crop = page.at(scale.crop_around(candidate.box, page.box))
         view = search.detail("main", crop, search.crop_pixels)

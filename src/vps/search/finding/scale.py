@@ -34,7 +34,7 @@ def guessed_size(estimate: float | None) -> float | None:
 
 def worth_estimating(search: Search, page: Box) -> bool:
     can = search.settings.reading != "score" and search.models["main"].family.writes_json
-    return can and not search.settings.find.size and len(scan_boxes(search, page, None)) > 4
+    return can and not search.settings.size and len(scan_boxes(search, page, None)) > 4
 
 
 def quarters(tile: Box) -> list[Box]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from vps.errors import ModelFailure
+from vps.geometry import LARGEST_GRID
 from vps.images import Region, View
 from vps.models import ToolCall
 from vps.search.episode import Step
@@ -180,7 +181,7 @@ class Hunt:
         search = self.search
         wanted = round(math.sqrt(area / search.tile_pixels) / (1 - search.settings.overlap))
         affordable = math.isqrt(int(search.budget.reader_calls_left * self.share) // grids)
-        return max(2, min(wanted, affordable, 8))
+        return max(2, min(wanted, affordable, LARGEST_GRID))
 
     @property
     def _scores(self) -> bool:

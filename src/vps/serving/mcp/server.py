@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from vps.api import Agent
 from vps.errors import InputError, VpsError
+from vps.geometry import LARGEST_GRID, SMALLEST_GRID
 from vps.images import Picture, open_picture
 from vps.images.workers import Memo
 from vps.models.local import has_default
@@ -81,7 +82,9 @@ def mcp_server(agent: Agent, roots: Roots) -> MCPServer:
     async def grid_search(
         context: Context,
         path: FilePath,
-        n: Annotated[int, Field(ge=3, le=8, description="Tiles along each side.")] = 3,
+        n: Annotated[
+            int, Field(ge=SMALLEST_GRID, le=LARGEST_GRID, description="Tiles along each side.")
+        ] = 3,
         box: Annotated[PixelBox | None, Field(description=f"Search only here: {_BOX}")] = None,
         query: Annotated[str, Field(description="The thing to look for: 'red umbrella'.")] = "",
         page: PageNumber = 1,

@@ -10,7 +10,7 @@ from itertools import product
 from random import Random
 from typing import NamedTuple
 
-from vps.geometry import Box
+from vps.geometry import LARGEST_GRID, SMALLEST_GRID, Box
 from vps.tasks.scenes.pen import COLOURS, INK, SYMBOLS, Label
 from vps.tasks.scenes.scene import SUBJECT_SIDE, Placed, Scene
 
@@ -80,7 +80,7 @@ def _seam(scene: Scene, name: str) -> Question:
     width, height = scene.size
     corners = [
         (width * i // n, height * j // n)
-        for n in range(3, 9)
+        for n in range(SMALLEST_GRID, LARGEST_GRID + 1)
         for i, j in product(range(1, n), repeat=2)
     ]
     scene.rng.shuffle(corners)
