@@ -50,6 +50,15 @@ def test_credentials_in_an_address_are_never_stored():
     assert settings.model_dump(mode="json")["model"]["name"] == "a@https://host/v1"
 
 
+def test_paths_lie_relative_to_the_config_or_at_home(config, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    settings = load_settings(
+        config('model = "./sft"\nreader = "org/name"\ntools = ["a.py:f", "~/b.py:g"]')
+    )
+    assert (settings.model.name, settings.reader.name) == (str(tmp_path / "sft"), "org/name")
+    assert settings.tools == [f"{tmp_path}/a.py:f", "/home/me/b.py:g"]
+
+
 def test_a_config_from_windows_reads_the_same(config):
     assert load_settings(config("overlap = 0.2\r\n", "utf-8-sig")).overlap == 0.2
 

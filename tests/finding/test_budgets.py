@@ -1,4 +1,4 @@
-"""--dry-run, --max-tokens and --max-cost, for find, batch and eval."""
+"""--dry-run, --max-tokens and --max-cost, for ask, find, batch and eval."""
 
 import json
 import time
@@ -72,6 +72,12 @@ def test_a_cap_holds_on_a_server_that_counts_no_tokens(cli, field):
         limits = ["--max-tokens", 3000, "--concurrency", 2]
         done = cli("find", field, "--what", "mark", "-m", server.model, *limits)
     assert done.returncode == 1 and "raise --max-tokens" in done.stderr and server.count <= 5
+
+
+def test_a_cap_holds_for_one_question_too(field):
+    with standin(billed(searcher())) as server:
+        result = vps.ask(field, "Hue?", model=server.model, max_tokens=3000, concurrency=2)
+    assert result.status == "unfinished" and "--max-tokens" in result.reason and server.count <= 5
 
 
 def test_a_cap_stops_an_eval_and_its_judge_and_counts_nothing_as_wrong(tasks, tmp_path):

@@ -51,6 +51,27 @@ def test_a_model_that_writes_no_json_is_asked_field_by_field(photo):
 
 
 @pytest.mark.parametrize(
+    ("field", "said", "value"),
+    [
+        ({"enum": ["blue", "red"]}, "Blue.", "blue"),
+        ({"enum": ["blue", "red"]}, "A red one.", "red"),
+        ({"enum": ["blue", "red"]}, "B", "red"),
+        ({"enum": ["blue", "red"]}, "Black.", None),
+        ({"type": "boolean"}, "yes", True),
+        ({"type": "boolean"}, "No, it is not.", False),
+        ({"type": "boolean"}, "Not sure.", None),
+        ({"type": "number"}, "About .5 m", 0.5),
+        ({"type": "integer"}, "Three.", 3),
+        ({"type": "integer"}, "1,200 volts", 1200),
+    ],
+)
+def test_a_written_field_is_read_by_its_words_not_its_first_letter(photo, field, said, value):
+    model = vps.FunctionModel(lambda request: said, family=family_of("smolvlm"))
+    options = {"model": model, "strategy": "direct", "schema": {"properties": {"it": field}}}
+    assert vps.ask(photo, "What?", **options).fields == {"it": value}
+
+
+@pytest.mark.parametrize(
     ("schema", "words"),
     [
         ("missing.json", "Cannot read"),

@@ -128,9 +128,9 @@ def test_a_terminal_shows_the_grid_and_ctrl_c_stops_at_once(photo, tmp_path):
 
 
 def test_the_demo_shows_both_strategies(cli, tmp_path):
-    with standin(script("Answer: a guess")) as server:
+    with standin(script("Answer: a guess\x1b[2J")) as server:
         done = cli("demo", "-m", server.model, "--annotate", "demo.jpg")
-    assert done.returncode == 0 and done.stdout.count("a guess") == 2
+    assert done.returncode == 0 and done.stdout.count("a guess") == 2 and "\x1b" not in done.stdout
     assert "direct" in done.stdout and "grid" in done.stdout and (tmp_path / "demo.jpg").exists()
 
 

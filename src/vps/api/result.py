@@ -142,8 +142,9 @@ class Result:
             lines.append("Nothing was found: this answer rests on no evidence in the picture.")
         if unread := self.episode.unread_tiles:
             lines.append(f"Tiles that could not be read: {unread}.")
+        unseen = self.episode.unseen_pages
         for source, name in names.items():
-            if pages := [page for other, page in self.episode.unseen_pages if other == source]:
+            if pages := [page for other, page in unseen if other == source]:
                 lines.append(f"Pages of {name} that were not looked at: {ranges(pages)}.")
         if animated := [source.name for source in self.episode.sources if source.animated]:
             lines.append(f"Only the first frame of {', '.join(animated)} was looked at.")

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from vps.cli import ask, compare, data, demo, doctor, evaluate, find, mcp, serve, train, view
-from vps.cli.console import plain, remarks
+from vps.cli.console import remarks
 from vps.errors import InputError, VpsError
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ for command in (ask, find, demo, evaluate, compare, data, train, doctor, serve, 
 
 class _Remarks(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        remarks.print(plain(record.getMessage()))
+        remarks.print(record.getMessage())
 
 
 def main() -> None:
@@ -35,7 +35,7 @@ def main() -> None:
     try:
         app(prog_name="vps")
     except VpsError as error:
-        remarks.print(plain(str(error)))
+        remarks.print(str(error))
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
         gc.freeze()  # or Python walks through every loaded module before it exits

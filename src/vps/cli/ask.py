@@ -7,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from vps.cli.console import out, plain, remarks
+from vps.cli.console import out, remarks
 from vps.cli.flags import BUDGET, SEARCH, Flags, JsonFlag, with_flags
-from vps.cli.outputs import check_outputs, check_picture_name, save_annotated
+from vps.cli.outputs import check_outputs, save_annotated
 from vps.errors import writing
 
 app = typer.Typer()
@@ -37,8 +37,7 @@ def ask(
     from vps.images import open_picture
     from vps.images.inputs import spool
 
-    check_picture_name(annotate)
-    check_outputs(trace, annotate, html, source=Path(image))
+    check_outputs(annotate, trace, html, source=Path(image))
     agent = Agent(**flags)
     stopped: list[Result] = []
     given = (
@@ -63,9 +62,9 @@ def ask(
         if as_json:
             print(json.dumps(result.to_dict()))
         elif result.status == "answered":
-            out.print(plain(str(result)))
+            out.print(str(result))
         if result.reason:
-            remarks.print(plain(result.reason))
+            remarks.print(result.reason)
         if any(usage.tokens for usage in result.usage.values()):
             remarks.print(bill(result.episode), style="dim")
         if trace:

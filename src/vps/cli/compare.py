@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from vps.cli.console import out, plain, remarks
+from vps.cli.console import out, remarks
 from vps.cli.flags import Flags, JsonFlag, with_flags
 
 app = typer.Typer()
@@ -37,7 +37,7 @@ def compare(
     comparison = evaluation.compare(a, b, common=common, by=by, **flags)
     if as_json:
         for note in comparison.notes:
-            remarks.print(plain(note))
+            remarks.print(note)
         print(comparison.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        out.print(plain((as_markdown if markdown else as_text)(comparison_blocks(comparison))))
+        out.print((as_markdown if markdown else as_text)(comparison_blocks(comparison)))

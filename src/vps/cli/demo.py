@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from vps.cli.console import out, plain, remarks
+from vps.cli.console import out, remarks
 from vps.cli.flags import SEARCH, Flags, with_flags
-from vps.cli.outputs import check_outputs, check_picture_name, save_annotated
+from vps.cli.outputs import check_outputs, save_annotated
 
 app = typer.Typer()
 
@@ -31,7 +31,6 @@ def demo(
     from vps.tasks import score_by_rules
     from vps.tasks.scenes import demo_scene
 
-    check_picture_name(annotate)
     check_outputs(annotate)
     agents = [Agent(**flags | {"strategy": "direct"}), Agent(**flags)]
     task, results = demo_scene(), []
@@ -46,7 +45,7 @@ def demo(
                 raise Outage(results[-1].reason)
 
         table = Table("", *(result.episode.strategy for result in results), show_lines=True)
-        table.add_row("Result", *(plain(str(result)) for result in results))
+        table.add_row("Result", *(str(result) for result in results))
         scores = (score_by_rules(task, result.answer or "") for result in results)
         table.add_row("Right", *("yes" if score.correct else "no" for score in scores))
         table.add_row("Cost", *(bill(result.episode) for result in results))

@@ -2,15 +2,11 @@
 
 import json
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 import typer
 
-from vps.cli.console import out, plain
+from vps.cli.console import out
 from vps.cli.flags import CONFIG, Flags, JsonFlag, with_flags
-
-if TYPE_CHECKING:
-    from vps.models.checkup import Finding
 
 app = typer.Typer()
 
@@ -20,7 +16,7 @@ app = typer.Typer()
 def doctor(flags: Flags, as_json: JsonFlag = False) -> None:
     """Check a model in a few calls, and print the settings to use with it."""
     from vps.background import wait
-    from vps.models.checkup import check_model
+    from vps.models.checkup import Finding, check_model
     from vps.settings import load_settings
 
     settings = load_settings(**flags)
@@ -30,7 +26,7 @@ def doctor(flags: Flags, as_json: JsonFlag = False) -> None:
         async for finding in check_model(settings):
             findings.append(finding)
             if not as_json:
-                out.print(plain(f"{finding.verdict:<8}{finding.check:<15}{finding.detail}"))
+                out.print(f"{finding.verdict:<8}{finding.check:<15}{finding.detail}")
 
     wait(check())
     failed = findings[-1].verdict == "failed"
@@ -40,5 +36,5 @@ def doctor(flags: Flags, as_json: JsonFlag = False) -> None:
     elif not failed:
         out.print("\n# Settings to use: save them as a file, and name it with --config.")
         for key, value in sorted(advice.items()):
-            out.print(plain(f"{key} = {json.dumps(value, ensure_ascii=False)}"))
+            out.print(f"{key} = {json.dumps(value, ensure_ascii=False)}")
     raise typer.Exit(1 if failed else 0)

@@ -85,8 +85,8 @@ def matrix(
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        console.out.print(console.plain(as_text(matrix_blocks(result))))
-    console.remarks.print(console.plain(f"Wrote {out / 'matrix.md'} and {out / 'cost.png'}."))
+        console.out.print(as_text(matrix_blocks(result)))
+    console.remarks.print(f"Wrote {out / 'matrix.md'} and {out / 'cost.png'}.")
 
 
 @app.command()

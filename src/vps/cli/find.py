@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from vps.cli import console, running
-from vps.cli.console import plain, remarks
+from vps.cli.console import remarks
 from vps.cli.flags import BUDGET, MODELS, DryRunFlag, Flags, JsonFlag, with_flags
 
 app = typer.Typer()
@@ -43,14 +43,14 @@ def find(
     if as_json:
         print(json.dumps(findings.to_dict()))
     else:
-        console.out.print(plain(str(findings)))
+        console.out.print(str(findings))
     for gap in findings.unread[:UNREAD_SHOWN]:
-        remarks.print(plain(f"Not seen: {gap}"))
+        remarks.print(f"Not seen: {gap}")
     if (more := len(findings.unread) - UNREAD_SHOWN) > 0:
         remarks.print(f"And {more:,} more, which --json and unread.csv list.")
     if findings.stopped:
-        remarks.print(plain(findings.stopped))
+        remarks.print(findings.stopped)
     if out:
-        remarks.print(plain(f"Wrote {out / 'report.html'} and {out / 'objects.csv'}."))
+        remarks.print(f"Wrote {out / 'report.html'} and {out / 'objects.csv'}.")
     if not findings.complete:
         raise typer.Exit(1)

@@ -26,44 +26,41 @@ SEARCH = (*MODELS, "strategy", "preset")
 BUDGET = ("max_cost", "max_tokens")
 
 
-def _flag(kind: Any, names: str, text: str, panel: str | None = None, **more: Any) -> Any:
-    return Annotated[kind | None, Option(*names.split(), help=text, rich_help_panel=panel, **more)]
+def _flag(kind: Any, text: str, panel: str | None = None, *names: str, **more: Any) -> Any:
+    """Without `names`, Typer spells the flag from its key."""
+    return Annotated[kind | None, Option(*names, help=text, rich_help_panel=panel, **more)]
 
 
 _MODELS = "Models and search"
+_MODEL = "The main model: a hub name, a folder, NAME@URL or provider:NAME."
 _SHARED = {
-    "model": _flag(
-        str,
-        "--model -m",
-        "The main model: a hub name, a folder, NAME@URL or provider:NAME.",
-        _MODELS,
-    ),
-    "reader": _flag(str, "--reader", "The model that reads tiles, if another.", _MODELS),
-    "strategy": _flag(str, "--strategy", "grid, zoom, direct, guided or find.", _MODELS),
-    "preset": _flag(str, "--preset", "paper: only what the paper's system has.", _MODELS),
-    "concurrency": _flag(int, "--concurrency", "Requests in flight for each server.", _MODELS),
-    "config": _flag(Path, "--config", "A TOML file of settings.", _MODELS),
+    "model": _flag(str, _MODEL, _MODELS, "--model", "-m"),
+    "reader": _flag(str, "The model that reads tiles, if another.", _MODELS),
+    "strategy": _flag(str, "grid, zoom, direct, guided or find.", _MODELS),
+    "preset": _flag(str, "paper: only what the paper's system has.", _MODELS),
+    "concurrency": _flag(int, "Requests in flight for each server.", _MODELS),
+    "config": _flag(Path, "A TOML file of settings.", _MODELS),
     "assignments": _flag(
-        list[str], "--set", "One setting; repeatable.", _MODELS, metavar="KEY=VALUE"
+        list[str], "One setting; repeatable.", _MODELS, "--set", metavar="KEY=VALUE"
     ),
-    "pages": _flag(str, "--pages", "Which pages, such as 3-7 or 1,4,9-."),
-    "schema": _flag(str, "--schema", "Fields of your own: a JSON Schema, or its file."),
-    "thorough": _flag(bool, "--thorough", "Read every part at full resolution."),
-    "size": _flag(int, "--size", "About how long the smaller ones are, in pixels.", min=1),
-    "check": _flag(bool, "--check/--no-check", "Check each candidate on a crop (default)."),
-    "max_cost": _flag(float, "--max-cost", "Stop the run at this cost.", "Budget"),
-    "max_tokens": _flag(int, "--max-tokens", "Stop the run at this many tokens.", "Budget"),
-    "judge": _flag(str, "--judge", "A model that scores every answer, in place of the rules."),
+    "pages": _flag(str, "Which pages, such as 3-7 or 1,4,9-."),
+    "schema": _flag(str, "Fields of your own: a JSON Schema, or its file."),
+    "thorough": _flag(bool, "Read every part at full resolution."),
+    "size": _flag(int, "About how long the smaller ones are, in pixels.", min=1),
+    "check": _flag(bool, "Have the main model check each candidate on a crop (default)."),
+    "max_cost": _flag(float, "Stop the run at this cost.", "Budget"),
+    "max_tokens": _flag(int, "Stop the run at this many tokens in all.", "Budget"),
+    "judge": _flag(str, "A model that scores every answer, in place of the rules."),
     # What follows is no setting: these are arguments of vps.evaluation.
-    "limit": _flag(int, "--limit", "Only the first N tasks.", min=1),
-    "replicates": _flag(int, "--replicates", "Episodes for each task (default 1).", min=1),
-    "seed": _flag(int, "--seed", "Sample replicate 1 with this seed, 2 with the next, …"),
-    "shuffle_seed": _flag(
-        int, "--shuffle-seed", "Orders options where a benchmark puts the right one first."
+    "limit": _flag(int, "Only the first N tasks.", min=1),
+    "replicates": _flag(int, "Episodes for each task (default 1).", min=1),
+    "seed": _flag(int, "Sample replicate 1 with this seed, 2 with the next, …"),
+    "shuffle_seed": _flag(int, "Orders options where a benchmark puts the right one first."),
+    "shard": _flag(str, "Run one of N parts; see vps merge.", metavar="I/N"),
+    "circular": _flag(
+        bool, "Ask with every rotation of the options (CircularEval).", None, "--circular"
     ),
-    "shard": _flag(str, "--shard", "Run one of N parts; see vps merge.", metavar="I/N"),
-    "circular": _flag(bool, "--circular", "Ask with every rotation of the options (CircularEval)."),
-    "exclude": _flag(Path, "--exclude", "A file of ids or image names to leave out, one a line."),
+    "exclude": _flag(Path, "A file of ids or image names to leave out, one a line."),
 }
 
 

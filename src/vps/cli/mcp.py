@@ -30,5 +30,4 @@ def mcp(
     roots = Roots(root or ())
     if not roots.folders:  # it still starts, as users see a tool's error and seldom this one
         remarks.print(NO_ROOT)
-    agent = Agent(**flags)
-    mcp_server(agent, roots).run()
+    mcp_server(Agent(**flags), roots).run()

@@ -12,19 +12,16 @@ if TYPE_CHECKING:
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
 
 
-def check_outputs(*files: Path | None, source: Path | None = None) -> None:
+def check_outputs(picture: Path | None, *others: Path | None, source: Path | None = None) -> None:
+    if picture and picture.suffix.lower() not in PICTURE_SUFFIXES:
+        raise InputError(f"The name {picture} should end in one of {', '.join(PICTURE_SUFFIXES)}.")
     taken = [source] if source else []
-    for file in filter(None, files):
+    for file in filter(None, (picture, *others)):
         if file.is_dir() or not file.parent.is_dir() or not os.access(file.parent, os.W_OK):
             raise InputError(f"Cannot write {file}: name a file in a folder that you can write to.")
         if any(_same(file, other) for other in taken):
             raise InputError(f"Writing {file} would overwrite the image or another output.")
         taken.append(file)
-
-
-def check_picture_name(file: Path | None) -> None:
-    if file and file.suffix.lower() not in PICTURE_SUFFIXES:
-        raise InputError(f"The name {file} should end in one of {', '.join(PICTURE_SUFFIXES)}.")
 
 
 def save_annotated(result: "Result", file: Path) -> None:

@@ -4,12 +4,13 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
-from vps.cli.console import out, plain, remarks
+from vps.cli.console import out, remarks
 
 if TYPE_CHECKING:
     from vps.evaluation import Progress, Summary
@@ -45,7 +46,7 @@ def progress_bar(saving: bool = True) -> Iterator[Callable[["Progress"], None]]:
             parts.append(f"{progress.tokens:,} tokens")
         if progress.done > before:
             left = (now - started) / (progress.done - before) * (progress.planned - progress.done)
-            parts.append(f"{left // 3600:.0f}:{left // 60 % 60:02.0f}:{left // 1 % 60:02.0f} left")
+            parts.append(f"{timedelta(seconds=int(left))} left")
         text = ", ".join(parts)
         bar.update(line, description=text, total=progress.planned, completed=progress.done)
         if bar.disable and now - said >= SECONDS_BETWEEN_LINES:
@@ -65,7 +66,7 @@ def show_estimate(estimate: "Estimate", as_json: bool) -> None:
     if as_json:
         print(json.dumps(estimate.to_dict()))
     else:
-        out.print(plain(str(estimate)))
+        out.print(str(estimate))
 
 
 def conclude(summary: "Summary", folder: Path, as_json: bool) -> None:
@@ -76,9 +77,9 @@ def conclude(summary: "Summary", folder: Path, as_json: bool) -> None:
     if as_json:
         print(summary.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        out.print(plain(as_text([*figure_tables(summary), headline(summary)])))
-    remarks.print(plain(f"Wrote {folder / 'report.html'} and {folder / 'results.csv'}."))
+        out.print(as_text([*figure_tables(summary), headline(summary)]))
+    remarks.print(f"Wrote {folder / 'report.html'} and {folder / 'results.csv'}.")
     for text in shortfalls(summary):
-        remarks.print(plain(text))
+        remarks.print(text)
     if not summary.complete:
         raise typer.Exit(2 if summary.bad_inputs and not summary.outages else 1)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from vps.cli.console import plain, remarks
+from vps.cli.console import remarks
 from vps.cli.flags import SEARCH, Flags, with_flags
 from vps.errors import Outage, require_extra
 
@@ -46,10 +46,10 @@ def serve(
     except Outage as outage:
         if agent.main.in_process:
             raise
-        remarks.print(plain(str(outage)))  # its server may only be slower to start than this one
+        remarks.print(str(outage))  # its server may only be slower to start than this one
     admission = Admission(max_requests)
     site.app.include_router(chat_router(agent, admission))
     site.app.include_router(live_router(agent, admission))
-    remarks.print(plain(f"Serving {agent.main.name}."))
+    remarks.print(f"Serving {agent.main.name}.")
     remarks.print(f"The page is at {site.url} and the API is at {site.url}/v1")
     site.run()

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from vps.search.wording import TOKEN, is_denied, normal, word_of, words
+from vps.search.wording import TOKEN, is_denied, normal, shared_ends, word_of, words
 
 _MARKER = re.compile(
     r"""<answer>
@@ -189,8 +189,7 @@ def _text_mentions(tokens: list[re.Match[str]], options: Sequence[str]) -> Itera
     """Finds options by the words that set them apart: "left" in "It is left of the door"."""
     said = [word_of(token[0]) for token in tokens]
     phrases = [words(option) for option in options]
-    head = _shared_start(phrases)
-    tail = _shared_start([phrase[len(head) :][::-1] for phrase in phrases])
+    head, tail = shared_ends(phrases)
     for option, phrase in enumerate(phrases):
         core = phrase[len(head) : len(phrase) - len(tail)]
         if len(core) > 1 and core[0] in ("a", "an", "the"):
@@ -204,16 +203,6 @@ def _text_mentions(tokens: list[re.Match[str]], options: Sequence[str]) -> Itera
                 is_pronoun = first[0].lower() == "one" and said[at - 1] in ("the", "this", "that")
                 if not is_article and not is_pronoun:
                     yield _Mention(first.start(), last.end(), option, 1)
-
-
-def _shared_start(phrases: list[list[str]]) -> list[str]:
-    """The words that all phrases begin with, leaving each at least one of its own."""
-    shared = []
-    for column in zip(*(phrase[:-1] for phrase in phrases), strict=False):
-        if len(set(column)) > 1:
-            break
-        shared.append(column[0])
-    return shared
 
 
 def _swaps_roles(said: list[str], head: list[str], core: str, tail: list[str]) -> bool:

@@ -1,6 +1,7 @@
 """From the main model's last words to an answer, and the regions that it rests on."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from vps.geometry import enclosing
@@ -34,18 +35,19 @@ _NOT_SEEN = re.compile(
 )
 _SEEN_AFTER_ALL = re.compile(r"\b(?:but|however|at first|initially|overview)\b", re.I)
 
+NO_SEARCH = "the overview; no search was made"
 
-def read_answer(search: Search, reply: str) -> Outcome:
-    words, options = without_evidence(reply), search.episode.options
+Cited = list[tuple[Region, str]]  # each with its note
+Finds = list[tuple[Region, Record]]
+
+
+def read_answer(reply: str, options: Sequence[str], cited: Cited) -> Outcome:
+    words = without_evidence(reply)
     choice = read_choice(words, options) if options else None
     by_letter = {letter(index): option for index, option in enumerate(options)}
-    stated = stated_answer(words)
+    answer = by_letter[choice] if choice else stated_answer(words)
     return Outcome(
-        stop="answered",
-        reply=reply,
-        answer=by_letter[choice] if choice else stated,
-        choice=choice,
-        evidence=_distinct(_evidence(search, reply, stated)),
+        stop="answered", reply=reply, answer=answer, choice=choice, evidence=_distinct(cited)
     )
 
 
@@ -59,23 +61,15 @@ def _answer_within(line: str) -> str:
     return answer[0] if answer else ""
 
 
-def _evidence(search: Search, reply: str, answer: str) -> list[tuple[Region, str]]:
-    steps = [step for step in search.episode.steps if not step.failed]
-    tiles = [tile for step in steps for tile in step.tiles]
-    finds = [
-        (tile.view.region.at(tile.record.bbox or tile.view.region.box), tile.record)
-        for tile in tiles
-        if tile.record and tile.record.useful
-    ]
-    finds.sort(key=lambda find: (-find[1].priority, -find[1].confidence, find[0].box.area))
+def read_evidence(search: Search, reply: str) -> Cited:
+    """What a main model cites, or failing that where it looked."""
     listed = "\n".join(_EVIDENCE.findall(reply)).splitlines()
     lines = [line.removesuffix(_answer_within(line)) for line in listed]
+    answer = stated_answer(without_evidence(reply))
     saw_nothing = bool(_NOT_SEEN.match(answer)) and not _SEEN_AFTER_ALL.search(answer)
+    finds, unseen = _finds(search), set(search.episode.unseen_pages)
     cited = [citation for line in lines for citation in _citations(search, line)]
-    unseen = set(search.episode.unseen_pages) if cited else set()
     if cited := [(r, note) for r, note in cited if (r.source, r.page) not in unseen]:
-        if search.episode.strategy == "guided":  # it cites crops that it has checked
-            return cited
         return [
             (_tightened(region, finds), note)
             for region, note in cited
@@ -84,9 +78,25 @@ def _evidence(search: Search, reply: str, answer: str) -> list[tuple[Region, str
         ]
     if saw_nothing or any(_NONE.match(line) for line in lines):
         return []
-    # It cited nothing, so go by where it looked: the last crop first, then the readers' best.
+    return _where_it_looked(search, finds)
+
+
+def _finds(search: Search) -> Finds:
+    """What readers reported, best first."""
+    tiles = (tile for step in search.episode.steps if not step.failed for tile in step.tiles)
+    finds = [
+        (tile.view.region.at(tile.record.bbox or tile.view.region.box), tile.record)
+        for tile in tiles
+        if tile.record and tile.record.useful
+    ]
+    return sorted(finds, key=lambda f: (-f[1].priority, -f[1].confidence, f[0].box.area))
+
+
+def _where_it_looked(search: Search, finds: Finds) -> Cited:
+    """The last crop first, then the readers' best."""
+    steps = [step for step in search.episode.steps if not step.failed]
     crops = [step.region for step in reversed(steps) if step.views and step.region]
-    if tiles:
+    if any(step.tiles for step in steps):
         checked = [
             (region if region.share_in(crop) > 0.5 else crop, record)
             for crop in crops
@@ -97,11 +107,10 @@ def _evidence(search: Search, reply: str, answer: str) -> list[tuple[Region, str
         return [(_tightened(region, finds), record.evidence) for region, record in checked or best]
     if crops:
         return [(crops[0], "the last crop that the model looked at")]
-    seen = search.episode.messages
-    return [(view.region, "the overview; no search was made") for m in seen for view in m.views]
+    return [(view.region, NO_SEARCH) for m in search.episode.messages for view in m.views]
 
 
-def _citations(search: Search, line: str) -> list[tuple[Region, str]]:
+def _citations(search: Search, line: str) -> Cited:
     cited = []
     note = " ".join(_CITATION.sub("", _BULLET.sub("", line)).split()).strip(" -–—:,;*`")
     named = re.findall(r"\bpage\s*(\d{1,6})", line, re.I)
@@ -115,7 +124,7 @@ def _citations(search: Search, line: str) -> list[tuple[Region, str]]:
     return cited
 
 
-def _tightened(region: Region, finds: list[tuple[Region, Record]]) -> Region:
+def _tightened(region: Region, finds: Finds) -> Region:
     """A loose region narrows to the boxes that readers were surest of within it."""
     inside = [(r, record) for r, record in finds if record.bbox and r.share_in(region) > 0.9]
     top = max((record.priority for _, record in inside), default=0)
@@ -125,10 +134,10 @@ def _tightened(region: Region, finds: list[tuple[Region, Record]]) -> Region:
     return region.at(box) if box.area < region.box.area / 2 else region
 
 
-def _distinct(regions: list[tuple[Region, str]]) -> list[Evidence]:
+def _distinct(regions: Cited) -> list[Evidence]:
     """Overlapping tiles report one thing twice."""
-    kept: list[tuple[Region, str]] = []
+    kept: Cited = []
     for region, note in regions:
         if not any(min(region.share_in(r), r.share_in(region)) > 0.5 for r, _ in kept):
             kept.append((region, note))
-    return [Evidence(source=r.source, page=r.page, box=r.box, note=note) for r, note in kept]
+    return [Evidence(**dict(region), note=note) for region, note in kept]

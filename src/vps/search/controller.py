@@ -5,6 +5,7 @@ from typing import Protocol
 
 from vps.errors import ContextOverflow, TooManyImages
 from vps.models import Message, Reply, ToolCall
+from vps.search.conclusion import Cited, read_evidence
 from vps.search.context import LEAST_PIXELS, Window
 from vps.search.grid import sweep
 from vps.search.opening import opening
@@ -17,6 +18,9 @@ _FORCED_GRID = ToolCall(id="firstgrid", name="grid_search", arguments='{"n": 3}'
 class Controller(Protocol):
     async def act(self, may_call: bool) -> Reply:
         """Tool calls or an answer. What came of earlier calls is in the search's episode."""
+
+    def evidence(self, answer: str) -> Cited:
+        """What its last reply rests on."""
 
 
 class ModelController:
@@ -51,6 +55,9 @@ class ModelController:
                 self._window.shrink(sent, 0.5)
             self._was_silent = silent
             return reply
+
+    def evidence(self, answer: str) -> Cited:
+        return read_evidence(self._search, answer)
 
     def _view(self) -> list[Message]:
         search, window = self._search, self._window

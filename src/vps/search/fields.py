@@ -10,11 +10,12 @@ from vps.errors import InputError
 from vps.images import Region, View
 from vps.models import Message
 from vps.models.messages import whole_characters
-from vps.search.answers import letter
+from vps.search.answers import letter, read_choice
 from vps.search.episode import Outcome
 from vps.search.finding.scale import crop_around
 from vps.search.state import Search
 from vps.search.tools import plain_schema
+from vps.search.wording import words
 from vps.search.writing import REPLY_TOKENS, last_object, write_json
 
 _EXAMPLE = '{"properties": {"rusty": {"type": "boolean"}}}'
@@ -118,11 +119,14 @@ async def _ask(search: Search, view: View, name: str, field: dict[str, Any]) -> 
         scores = (await search.call("main", messages, starts)).scores
         return choices[scores.index(max(scores))]
     said = (await search.call("main", messages, max_tokens=32, temperature=0)).message.text.strip()
+    if yes_or_no:
+        return {("yes",): True, ("no",): False}.get(tuple(words(said)[:1]))
     if choices:
-        return next((c for c, s in zip(choices, starts, strict=True) if said.startswith(s)), None)
+        chosen = read_choice(said, list(map(str, choices)))
+        return choices[starts.index(chosen)] if chosen else None
     if "string" in kinds:
         return said.removesuffix(".")
-    number = re.search(r"-?\d+(\.\d+)?", said.replace(",", ""))
+    number = re.search(r"-?\d+(\.\d+)?", " ".join(words(said)).replace(",", ""))
     return number and (float if number[1] else int)(number[0])
 
 

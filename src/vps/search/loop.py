@@ -68,8 +68,7 @@ async def _take_turns(search: Search, controller: Controller, tools: Sequence[To
             steps = await _run_calls(search, tools, reply.message.calls)
             wasted = wasted + 1 if all(step.failed or step.remembered for step in steps) else 0
             continue
-        outcome = read_answer(search, _words(reply))
-        problem = _problem(reply, outcome)
+        outcome, problem = _conclude(search, controller, reply)
         if not problem:
             return outcome
         wasted += 1
@@ -104,8 +103,7 @@ async def _run_calls(
 
 async def _last_words(search: Search, controller: Controller, reply: Reply, limit: Stop) -> Outcome:
     """No tool runs any more. A model that still has not answered is asked once again."""
-    outcome = read_answer(search, _words(reply))
-    problem = _problem(reply, outcome)
+    outcome, problem = _conclude(search, controller, reply)
     direct = search.episode.strategy == "direct"
     if problem and search.settings.loop_breaking and not direct and limit != "token_limit":
         for call in reply.message.calls:
@@ -113,8 +111,7 @@ async def _last_words(search: Search, controller: Controller, reply: Reply, limi
         _tell(search, "no_answer", problem=problem, may_call=False)
         reply = await controller.act(may_call=False)
         search.emit(reply.message)
-        outcome = read_answer(search, _words(reply))
-        problem = _problem(reply, outcome)
+        outcome, problem = _conclude(search, controller, reply)
     if not problem:
         return outcome
     if direct or not reply.message.calls:
@@ -122,6 +119,12 @@ async def _last_words(search: Search, controller: Controller, reply: Reply, limi
         reason = f"The reply of {search.models['main'].name} {problem}; {fix}."
         return Outcome(stop="model_failure", reason=reason, reply=outcome.reply)
     return Outcome(stop=limit, reason=_UNFINISHED[limit], reply=outcome.reply)
+
+
+def _conclude(search: Search, controller: Controller, reply: Reply) -> tuple[Outcome, str | None]:
+    words = _words(reply)
+    outcome = read_answer(words, search.episode.options, controller.evidence(words))
+    return outcome, _problem(reply, outcome)
 
 
 def _words(reply: Reply) -> str:

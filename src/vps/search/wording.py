@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import takewhile
 
 TOKEN = re.compile(
     r"""[\u3040-\u30ff\u3400-\u9fff]  # these scripts have no spaces between words
@@ -44,6 +45,17 @@ def word_of(token: str) -> str:
     if parts and not token.startswith("-") and all(part in _NUMBERS for part in parts):
         return str(sum(_NUMBERS[part] for part in parts))
     return f"0{token}" if token[0] == "." else token.casefold().replace("grey", "gray")
+
+
+def shared_ends(phrases: list[list[str]]) -> tuple[list[str], list[str]]:
+    """The words that all phrases start with, and end with (last first). Each keeps one word."""
+    head = _shared_start(phrases)
+    return head, _shared_start([phrase[len(head) :][::-1] for phrase in phrases])
+
+
+def _shared_start(phrases: list[list[str]]) -> list[str]:
+    columns = zip(*(phrase[:-1] for phrase in phrases), strict=False)
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
 
 
 def is_denied(text: str, start: int, end: int) -> bool:

@@ -26,8 +26,7 @@ def load_settings(
     ]
     chosen: dict[str, Any] = {}
     for layer in layers:
-        named = {role: {"name": layer[role]} for role in ROLES if isinstance(layer.get(role), str)}
-        chosen = merge(chosen, {**layer, **named})
+        chosen = merge(chosen, _with_tables(layer))
     chosen = PRESETS.get(str(chosen.get("preset")), {}) | chosen
     try:
         given = Settings.model_validate(chosen)
@@ -38,6 +37,11 @@ def load_settings(
         return Settings.model_validate(chosen)
     except ValidationError as error:
         raise InputError(explain(error, "docs/settings.md")) from None
+
+
+def _with_tables(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """`model = "NAME"` is short for `model.name`."""
+    return {k: {"name": v} if k in ROLES and isinstance(v, str) else v for k, v in layer.items()}
 
 
 def merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,14 +67,21 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    config = read_toml(path)
-    # The files that a config names lie relative to it.
+    """The files and folders that a config names lie relative to it."""
+
+    def beside(file: object) -> Path:
+        return path.parent / Path(str(file)).expanduser()
+
+    config = _with_tables(read_toml(path))
+    for role in (config[role] for role in ROLES if isinstance(config.get(role), dict)):
+        if path.parent != Path() and str(role.get("name")).startswith("."):
+            role["name"] = str(beside(role["name"]).resolve())
     if isinstance(prompts := config.get("prompts"), dict):
-        config["prompts"] = {name: path.parent / str(file) for name, file in prompts.items()}
+        config["prompts"] = {name: beside(file) for name, file in prompts.items()}
     if isinstance(tools := config.get("tools"), list):
-        config["tools"] = [str(path.parent / str(tool)) for tool in tools]
+        config["tools"] = [str(beside(tool)) for tool in tools]
     if isinstance(schema := config.get("schema"), str) and not schema.lstrip().startswith("{"):
-        config["schema"] = str(path.parent / schema)
+        config["schema"] = str(beside(schema))
     return config
 
 

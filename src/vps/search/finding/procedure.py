@@ -29,7 +29,12 @@ _SETBACKS = ModelFailure, Outage, CapReached
 
 async def run_finding(search: Search) -> Outcome:
     """The strategy `find`: the question names a thing, and the answer is how many there are."""
-    objects, unread = await find_objects(search, search.episode.question)
+    search.budget.lift()
+    finding = _Finding(search)
+    await finding.settle_size()
+    await together(map(finding.search_page, search.pages.values()))
+    objects = sorted(finding.objects, key=lambda o: (-(o.confidence or 0), o.page, o.box))
+    unread = sorted(finding.unread, key=lambda gap: (gap.page, gap.box))
     if unread:
         outage = next((call.error for call in search.episode.calls if call.outage), None)
         capped = search.spending.reached
@@ -40,19 +45,9 @@ async def run_finding(search: Search) -> Outcome:
     return Outcome(stop="answered", reply=count, answer=count, evidence=objects)
 
 
-async def find_objects(search: Search, what: str) -> tuple[list[Evidence], list[Evidence]]:
-    """Every instance, surest first, and the regions that could not be judged, with the reason."""
-    search.budget.lift()
-    finding = _Finding(search, what)
-    await finding.settle_size()
-    await together(map(finding.search_page, search.pages.values()))
-    finding.objects.sort(key=lambda thing: (-(thing.confidence or 0), thing.page, thing.box))
-    return finding.objects, sorted(finding.unread, key=lambda gap: (gap.page, gap.box))
-
-
 class _Finding:
-    def __init__(self, search: Search, what: str) -> None:
-        self._search, self._what = search, what
+    def __init__(self, search: Search) -> None:
+        self._search, self._what = search, search.episode.question
         self._size: float | None = search.settings.size
         self._scored = search.settings.reading == "score"
         self._pages = asyncio.Semaphore(PAGES_AT_ONCE)

@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 
 from vps.images import View
 from vps.models import Message
 from vps.search.answers import letter, stated_answer
 from vps.search.guided.sightings import shares
 from vps.search.state import Search, together
+from vps.search.wording import shared_ends
 
 RAMBLING = 256  # tokens: a small model that writes more is repeating itself
 VIEWS_READ = 4  # for a free-form answer
@@ -75,10 +75,5 @@ def _likeliest(chances: list[list[float]], views: Weighted) -> int:
 def essentials(options: Sequence[str]) -> list[str]:
     """Options without the words that they all start or end with: "red", of "The van is red"."""
     words = [re.sub(r"\.$", "", option.strip()).split() for option in options]
-    start = _shared([option[:-1] for option in words])
-    end = _shared([option[:start:-1] for option in words])
-    return [" ".join(option[start : len(option) - end]) for option in words]
-
-
-def _shared(lists: list[list[str]]) -> int:
-    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))))
+    head, tail = shared_ends(words)
+    return [" ".join(option[len(head) : len(option) - len(tail)]) for option in words]

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from vps.models import Message, Reply
+from vps.search.conclusion import Cited
 from vps.search.guided.answering import Asker
 from vps.search.guided.calls import Calls
 from vps.search.guided.hunt import Hunt, Turns
 from vps.search.guided.question import understand
 from vps.search.guided.verdict import conclude
+from vps.search.report import place
 from vps.search.state import Search, together
 
 SMALL = 2  # tiles' worth of pixels: the overview shows all of such a picture
@@ -30,6 +32,7 @@ class GuidedController:
         lone = len(search.pages) == 1 and not search.settings.thorough
         self._small = lone and pixels <= SMALL * search.tile_pixels
         self._running: list[Turns] | None = None
+        self._cited: Cited = []
 
     async def act(self, may_call: bool) -> Reply:
         if self._running is None:
@@ -42,5 +45,15 @@ class GuidedController:
             return Reply(message=Message(role="assistant", calls=calls))
         for turns in self._running:
             await turns.aclose()
-        text = await conclude(self._asker, self._question, self._hunts, self._small)
-        return Reply(message=Message(role="assistant", parts=(text,)))
+        self._cited, answer = await conclude(self._asker, self._question, self._hunts, self._small)
+        return Reply(message=self._as_a_model_would(answer))
+
+    def evidence(self, answer: str) -> Cited:
+        return self._cited
+
+    def _as_a_model_would(self, answer: str) -> Message:
+        if len(answer.split()) <= 3 and answer.count(".") == 1:  # "427." is no sentence
+            answer = answer.removesuffix(".")
+        cited = [f"{place(self._search, region)} {note}" for region, note in self._cited]
+        text = "".join(f"Evidence: {line}\n" for line in cited or ["none"]) + f"Answer: {answer}"
+        return Message(role="assistant", parts=(text,))

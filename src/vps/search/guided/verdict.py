@@ -1,4 +1,4 @@
-"""From what the hunts found to the last message: the evidence and the answer."""
+"""From what the hunts found to the evidence and the answer."""
 
 import re
 from collections.abc import Sequence
@@ -6,25 +6,26 @@ from collections.abc import Sequence
 from vps.geometry import enclosing
 from vps.images import Region, View
 from vps.search.answers import letter, read_choice
+from vps.search.conclusion import NO_SEARCH, Cited
 from vps.search.guided.answering import Asker, Weighted, essentials
 from vps.search.guided.hunt import Hunt
 from vps.search.guided.positions import choose_position
 from vps.search.guided.question import Question
 from vps.search.guided.sightings import LEGIBLE, SURE, shares
-from vps.search.report import place
 from vps.search.state import PAGES_SHOWN, Search
 from vps.search.wording import words
 
 _DENIAL = r"\b(none|neither|no such|not (there|present|visible|shown|in the)|does ?n[o']t exist)\b"
 
 
-async def conclude(asker: Asker, question: Question, hunts: Sequence[Hunt], whole: bool) -> str:
+async def conclude(
+    asker: Asker, question: Question, hunts: Sequence[Hunt], whole: bool
+) -> tuple[Cited, str]:
     """`whole` says that the overview shows all there is to see."""
     search = asker.search
     if not any(hunt.candidates for hunt in hunts):
         overviews = _overviews(search)
-        seen = [(view.region, "the overview; no search was made") for view in overviews]
-        return _message(search, seen, await asker.write(overviews))
+        return [(view.region, NO_SEARCH) for view in overviews], await asker.write(overviews)
     seen = [
         (region, hunt.thing or "what the question asks about")
         for hunt in hunts
@@ -32,13 +33,13 @@ async def conclude(asker: Asker, question: Question, hunts: Sequence[Hunt], whol
         for region in (_groups(hunt) if hunt.every else [hunt.candidates[0].closest.place])
     ]
     if (whole and not question.positions) or (question.counts and hunts[0].prominent):
-        return _message(search, seen, await asker.write(_overviews(search)))
+        return seen, await asker.write(_overviews(search))
     if answer := await _worked_out(asker, question, hunts):
-        return _message(search, seen, answer)
+        return seen, answer
     answer, source = await _asked(asker, question, hunts)
     if seen and source and question.reads:  # the text may lie beside the place of its bearer
         seen[0] = source.region, seen[0][1]
-    return _message(search, seen, answer)
+    return seen, answer
 
 
 async def _worked_out(asker: Asker, question: Question, hunts: Sequence[Hunt]) -> str | None:
@@ -131,10 +132,3 @@ def _absence(thing: str | None, options: Sequence[str]) -> str | None:
 
 def _overviews(search: Search) -> list[View]:
     return [search.overview(page) for page in list(search.pages.values())[:PAGES_SHOWN]]
-
-
-def _message(search: Search, seen: Sequence[tuple[Region, str]], answer: str) -> str:
-    if len(answer.split()) <= 3 and answer.count(".") == 1:  # "427." is no sentence
-        answer = answer.removesuffix(".")
-    evidence = [f"{place(search, region)} {note}" for region, note in seen] or ["none"]
-    return "".join(f"Evidence: {line}\n" for line in evidence) + f"Answer: {answer}"
