@@ -51,7 +51,10 @@ def writing(path: Path, fix: str = "choose another place") -> Iterator[None]:
 
 def require_extra(extra: str, *modules: str, needed_by: str, otherwise: str = "") -> None:
     if not all(map(find_spec, modules)):
-        # This Python's pip finds the package installed, and fetches only what the extra adds.
-        # Any other pip would ask a registry for the name.
-        install = f"{shlex.quote(sys.executable)} -m pip install 'visual-parallel-search[{extra}]'"
+        # Installing into this Python finds the package there, and fetches only what the extra
+        # adds. Any other would ask a registry for the name. Environments made by uv have no pip.
+        python, package = shlex.quote(sys.executable), f"'visual-parallel-search[{extra}]'"
+        install = f"uv pip install {package} --python {python}"
+        if find_spec("pip"):
+            install = f"{python} -m pip install {package}"
         raise InputError(f"{needed_by} needs the {extra} extra: {install}{otherwise}.")

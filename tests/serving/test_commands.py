@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from running import marked
 
+from vps.errors import InputError, require_extra
+
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -39,3 +41,9 @@ def test_a_missing_extra_is_one_line(command, module):
     done = python(code, command)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
     assert f"pip install 'visual-parallel-search[{command}]'" in done.stderr
+
+
+def test_an_environment_without_pip_is_told_to_use_uv(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pip", None)
+    with pytest.raises(InputError, match=r"uv pip install '\S+\[mcp\]' --python "):
+        require_extra("mcp", "no_such_module", needed_by="vps mcp")

@@ -1,7 +1,6 @@
 """Search many files, or go on with the run that a folder holds."""
 
 import asyncio
-import hashlib
 import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -24,7 +23,7 @@ from vps.models.messages import whole_characters
 from vps.search import Agent, Episode
 from vps.search.episode import Event, ModelCall
 from vps.search.spending import cost_of
-from vps.storage import Journal, locked
+from vps.storage import Journal, locked, sha256_of
 
 log = logging.getLogger(__name__)
 
@@ -100,8 +99,8 @@ def _saved(
 def _is_unchanged(file: File, line: Searched) -> bool:
     if file.stamp == line.stamp:
         return True
-    with suppress(OSError), file.path.open("rb") as content:
-        return hashlib.file_digest(content, "sha256").hexdigest() == line.sha256
+    with suppress(InputError):
+        return sha256_of(file.path) == line.sha256
     return False
 
 
