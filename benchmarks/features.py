@@ -35,10 +35,8 @@ from vps.supervision.audits.boxes import audit_boxes
 from vps.supervision.audits.overlap import audit_overlap
 from vps.supervision.difficulty import Filter, filter_tasks
 from vps.supervision.sources import import_tasks
-from vps.supervision.steps import with_splits
 from vps.supervision.tiles import TileOptions, label_tiles
 from vps.supervision.trajectories import make_trajectories
-from vps.tasks import load_tasks
 from vps.tasks.scenes import synthesize
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
@@ -235,7 +233,7 @@ def data_step(name, python):
 
 
 def tiles(tasks, out):
-    return label_tiles(with_splits(load_tasks(tasks)), out, load_settings(), TileOptions(grids=[4]))
+    return label_tiles(tasks, out, load_settings(), TileOptions(grids=[4]))
 
 
 def trajectories(tasks, out):

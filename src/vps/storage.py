@@ -28,6 +28,7 @@ _LIMITS = re.compile(
     r"^(version|versions|tasks|planned|plan\.(limit|replicates|exclude))\b"
     r"|\b(limits|budget|concurrency|timeout|retries|api_key_env|input_price|output_price)\b"
     r"|^agent\.prompts\.judge$"  # it is in `judge` too, where it counts
+    r"|^search\.(find|size|check|max_cost|max_tokens)\b"  # of a training run, which never finds
 )
 _USERS_OWN = re.compile(r"\.(extra|fields)\.")  # names within these mean nothing to us
 
@@ -46,6 +47,11 @@ def sha256_of(content: Path | bytes) -> str:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise InputError(f"Cannot read {content}: {error.strerror}.") from None
+
+
+def relative_path(file: Path, folder: Path) -> str:
+    """The file itself is not resolved: it may be a link into the hub's nameless blobs."""
+    return Path(os.path.relpath(file.parent.resolve() / file.name, folder.resolve())).as_posix()
 
 
 @contextmanager

@@ -7,11 +7,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import sight
-from standin import error, standin
+from standin import call, error, standin
 
 import vps
-from vps.background import wait
-from vps.errors import InputError
+from vps.errors import InputError, Outage, VpsError
 from vps.geometry import Box
 from vps.supervision.audits.boxes import union_iou
 from vps.supervision.derive import answer_of, has_loose_boxes, unfair_query
@@ -22,7 +21,7 @@ from vps.tasks import load_tasks
 @pytest.fixture
 def imported(tmp_path):
     def run(source, out="out", **options):
-        manifest = wait(import_tasks(source, tmp_path / out, **options))
+        manifest = import_tasks(source, tmp_path / out, **options)
         return manifest, list(load_tasks(tmp_path / out)) if manifest.kept else []
 
     return run
@@ -225,6 +224,31 @@ def test_an_outage_drops_nothing_and_the_next_run_does_only_the_rest(imported, p
         manifest, tasks = imported(probe, teacher=teacher)
     assert (len(tasks), manifest.considered) == (2, 5)
     assert all("found mark" in text for text in asked)
+
+
+def test_an_outage_on_one_tile_drops_no_task(imported, probe):
+    def gives_up(seen):
+        if seen.tools:
+            return "Evidence: none\nAnswer: red" if seen.results else call("grid_search", n=3)
+        return error(503, "busy") if sight.spot(seen.images[0], sight.RED) else sight.record()
+
+    with standin(gives_up) as server, pytest.raises(Outage, match="busy"):
+        imported(probe, teacher=vps.Agent({"name": server.model, "retries": 0}), limit=1)
+
+
+def test_a_cap_stops_the_proposals_and_raising_it_pays_for_nothing_twice(imported, probe):
+    def teacher(tokens):
+        return vps.Agent(server.model, strategy="direct", concurrency=1, max_tokens=tokens)
+
+    with standin(teach) as server:
+        imported(probe, "unbroken", teacher=teacher(10**9))
+        whole = len(server.seen)
+        for _ in range(2):
+            with pytest.raises(VpsError, match="raise --max-tokens"):
+                imported(probe, teacher=teacher(1))
+            assert len(server.seen) == whole + 1
+        _, tasks = imported(probe, teacher=teacher(10**9))
+    assert (len(tasks), len(server.seen)) == (2, 2 * whole)
 
 
 def test_without_a_teacher_tasks_stay_unboxed(imported, probe):

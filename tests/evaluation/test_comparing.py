@@ -80,6 +80,13 @@ def test_other_rows_are_refused_or_compared_on_a_stated_common_part(tmp_path):
     assert compare(a, b, exclude=["8", "9", "0"]).rows == 7
 
 
+def test_an_excluded_name_may_hold_the_sign_that_starts_a_remark(tmp_path):
+    names = ["Photo #3.jpg", "#4", "van", "bus", "car"]
+    (table := tmp_path / "a.csv").write_text("id,correct\n" + "".join(f"{n},1\n" for n in names))
+    (listed := tmp_path / "list.txt").write_text("# car\nPhoto #3.jpg  # a copy\n#4\nvan #two\n")
+    assert compare(table, table, exclude=listed).rows == 2
+
+
 def test_a_few_lucky_rows_give_no_verdict(tmp_path):
     result = compare(*pairs(tmp_path, {"wr": 4}))
     assert (result.difference, result.better) == (100, None)

@@ -75,6 +75,17 @@ def test_a_run_is_scored_again_from_its_folder_alone(tmp_path, cli):
     assert (score(folder, rules=True).correct, score(folder).scorer) == (1, "rules")
 
 
+def test_scoring_again_stops_at_a_cap_and_goes_on_under_a_higher_one(tmp_path):
+    write_tasks(tmp_path, 4)
+    with standin(painter) as server, standin(fair) as judge:
+        run(tmp_path, server)
+        for _ in range(2):
+            with pytest.raises(Outage, match="raise --max-tokens"):
+                score(tmp_path / "run", judge=judge.model, max_tokens=1, concurrency=1)
+            assert judge.count == 1
+        assert (score(tmp_path / "run", judge=judge.model).correct, judge.count) == (2, 3)
+
+
 def test_the_rules_read_the_reply_itself_for_several_letters(tmp_path):
     write_tasks(tmp_path, 1, options=["red", "green", "blue"], answer="A,C")
     with standin(lambda seen: "Answer: A. red, C. blue\nEvidence: none") as server:

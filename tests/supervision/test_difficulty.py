@@ -8,13 +8,11 @@ import pytest
 from sight import RED, draw, spot
 from standin import error, standin
 
-from vps.background import wait
 from vps.errors import InputError
 from vps.evaluation import evaluate
 from vps.settings import load_settings
 from vps.supervision.difficulty import Filter, filter_tasks, filter_tiles, player
 from vps.supervision.examples import read_tiles
-from vps.supervision.steps import with_splits
 from vps.supervision.tiles import TileOptions, label_tiles
 from vps.tasks import load_tasks
 
@@ -67,7 +65,7 @@ def test_a_stored_run_serves_only_the_tasks_that_it_asked(tasks, tmp_path):
     with standin(answers) as server:
         evaluate(tasks, tmp_path / "run", model=server.model, replicates=3, seed=0)
     with pytest.raises(InputError, match="3 of the 4"):
-        filter_tasks(tasks, tmp_path / "out", tmp_path / "run", Filter(repeats=4))
+        filter_tasks(tasks, tmp_path / "out", tmp_path / "run", Filter(replicates=4))
     tasks.write_text(tasks.read_text().replace("(always)", "(reworded)"))
     manifest = filter_tasks(tasks, tmp_path / "out", tmp_path / "run", Filter())
     assert manifest.counts == {"all-wrong": 1, "mixed": 1}
@@ -88,7 +86,7 @@ def test_a_task_without_an_answer_is_dropped_unasked(tasks, tmp_path):
     tasks.write_text(tasks.read_text().replace('"answer": "red", ', "", 1))
     with standin(answers) as server:
         agent = player(load_settings(model=server.model), "model")
-        manifest = filter_tasks(tasks, tmp_path / "out", agent, Filter(repeats=2))
+        manifest = filter_tasks(tasks, tmp_path / "out", agent, Filter(replicates=2))
     assert (manifest.dropped[0].reason, manifest.unfinished) == ("the task has no gold answer", [])
     assert not any("(never)" in seen.text for seen in server.seen)
 
@@ -108,13 +106,12 @@ def test_tiles_are_sorted_by_local_reward_and_an_outage_is_no_wrong_reply(tasks,
     turns = {}
     with standin(reads) as server:
         settings = load_settings(model={"name": server.model, "retries": 0})
-        chosen = with_splits(load_tasks(tasks))
-        wait(label_tiles(chosen, tmp_path / "tiles", settings, TileOptions(grids=[3])))
+        label_tiles(tasks, tmp_path / "tiles", settings, TileOptions(grids=[3]))
         run = tmp_path / "tiles", tmp_path / "out", player(settings, "reader"), Filter()
-        first = wait(filter_tiles(*run))
+        first = filter_tiles(*run)
         assert [row.id for row in first.unfinished] == ["never"] and "all-wrong" not in first.counts
         down.clear()
-        manifest = wait(filter_tiles(*run))
+        manifest = filter_tiles(*run)
     assert manifest.counts == {"all-wrong": 2, "mixed": 2, "all-correct": 2}
     assert not any("response_format" in seen.body for seen in server.seen)
     seeds = {body["seed"] for body in server.requests}

@@ -11,15 +11,13 @@ from running import VPS
 from sight import RED, draw, near, record, spot
 from standin import completion, error, standin
 
-from vps.background import wait
+from vps.errors import VpsError
 from vps.settings import load_settings
 from vps.supervision.examples import read_examples, read_tiles
 from vps.supervision.hints import mentions_hint
 from vps.supervision.manifest import read_manifest
 from vps.supervision.naming import labellers
-from vps.supervision.steps import with_splits
 from vps.supervision.tiles import TileOptions, label_tiles
-from vps.tasks import load_tasks
 
 STUDENT = "SmolVLM@http://127.0.0.1:9/v1"  # only its name is used
 MARK = [150, 50, 250, 130]  # tile r1c2 of a 3×3 grid holds over half, and r1c1 over half too
@@ -36,10 +34,9 @@ def write_tasks(folder, **cases):
     (folder / "tasks.jsonl").write_text("\n".join(rows))
 
 
-def label(folder, teacher=None, verifier=None, **options):
-    models = labellers(teacher, verifier)
-    tasks, options = with_splits(load_tasks(folder)), TileOptions(grids=[3], **options)
-    return wait(label_tiles(tasks, folder / "out", load_settings(model=STUDENT), options, **models))
+def label(folder, teacher=None, verifier=None, caps=None, **options):
+    student, options = load_settings(model=STUDENT, **caps or {}), TileOptions(grids=[3], **options)
+    return label_tiles(folder, folder / "out", student, options, **labellers(teacher, verifier))
 
 
 def honest(seen):
@@ -166,6 +163,23 @@ def test_an_outage_drops_nothing_and_is_tried_again(tmp_path):
         state.down = False
         manifest = label(tmp_path, str(config))
     assert (manifest.unfinished, manifest.kept) == ([], {"train": 4})
+
+
+def test_caps_stop_the_teacher_over_all_sittings_and_nothing_is_paid_twice(tmp_path):
+    write_tasks(tmp_path, **dict.fromkeys(["a", "b"], (WHOLE, [WHOLE])))
+    config = tmp_path / "teacher.toml"
+    with standin(honest) as server:
+        model = f'[model]\nname = "{server.model}"\nconcurrency = 1\n'
+        config.write_text(model + "input_price = 1\noutput_price = 1\n")
+        for _ in range(2):
+            with pytest.raises(VpsError, match="raise --max-cost"):
+                label(tmp_path, str(config), caps={"max_cost": 1e-9}, recheck=1)
+            assert len(server.seen) == 1
+        config.write_text("max_tokens = 1\n" + model)
+        with pytest.raises(VpsError, match="raise --max-tokens"):
+            label(tmp_path, str(config), caps={"max_tokens": 10**9}, recheck=1)
+        manifest = label(tmp_path, server.model, recheck=1)
+    assert (manifest.kept, len(server.seen)) == ({"train": 4}, 8)
 
 
 def test_a_killed_command_resumes_without_asking_twice(tmp_path, cli):

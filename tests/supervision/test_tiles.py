@@ -33,10 +33,9 @@ from vps.supervision.reading import (
     tile_case,
 )
 from vps.supervision.sheet import write_sheet
-from vps.supervision.steps import with_splits
 from vps.supervision.student import student_agent
 from vps.supervision.tiles import TileOptions, label_tiles
-from vps.tasks import Task, load_tasks
+from vps.tasks import Task
 
 SMOL = "SmolVLM@http://127.0.0.1:9/v1"  # only its name is used
 MARK, TWIN, PATCH = [100, 100, 200, 200], [360, 700, 460, 800], [1000, 400, 1100, 500]
@@ -64,8 +63,8 @@ def write_tasks(folder):
 
 
 def label(table, out, settings=None, **options):
-    tasks, options = with_splits(load_tasks(table)), TileOptions(**{"grids": [3]} | options)
-    return wait(label_tiles(tasks, out, settings or load_settings(model=SMOL), options))
+    options = TileOptions(**{"grids": [3]} | options)
+    return label_tiles(table, out, settings or load_settings(model=SMOL), options)
 
 
 @pytest.fixture(scope="module")

@@ -19,6 +19,7 @@ from vps.supervision.derive import derive_record
 from vps.supervision.examples import open_source, read_examples
 from vps.supervision.manifest import read_manifest
 from vps.supervision.reading import reader_coordinates, record_text
+from vps.supervision.script import in_place_of
 from vps.supervision.student import student_agent
 from vps.supervision.teachers import Recipe
 from vps.supervision.trajectories import UNSEEN, make_trajectories
@@ -124,7 +125,9 @@ def test_an_exact_trajectory_replays_to_the_same_messages_and_crops(tmp_path, se
         (view,) = request.messages[0].views
         return record_text(derive_record(task, view), reader_coordinates(agent, view))
 
-    agent = student_agent(settings, main=lambda r: asked.append(r) or next(turns), reader=reader)
+    agent = student_agent(settings)
+    agent.main = in_place_of(agent.main, lambda r: asked.append(r) or next(turns))
+    agent.reader = in_place_of(agent.reader, reader)
     episode = replay(agent, example, task)
     assert episode.messages == example.messages and episode.outcome.choice == "B"
     assert (asked[-1].messages, asked[-1].tools) == (example.messages[:-1], example.tools)
@@ -152,23 +155,23 @@ def test_whole_tiles_are_not_merged_into_a_blur(tmp_path):
     make_trajectories(tasks, tmp_path / "out", student(), recipe=Recipe(decimals=0))
     (example,) = read_examples(tmp_path / "out")
     assert example.messages[3].text.count("USEFUL") == 2
-    assert [len(json.loads(text)["boxes"]) for text in calls(example)[1:]] == [1]
+    assert [len(json.loads(text)["boxes"]) for text in calls(example)[1:]] == [1, 1]
 
 
 def test_noise_is_seeded_and_its_false_reports_are_looked_at(tmp_path):
-    tasks, noisy = write(tmp_path, about("lone", [LONE], LONE)), Recipe(repeats=8, noise=1)
+    tasks, noisy = write(tmp_path, about("lone", [LONE], LONE)), Recipe(replicates=8, noise=1)
     for out in "ab":
         make_trajectories(tasks, tmp_path / out, student(), recipe=noisy)
     made = list(read_examples(tmp_path / "a"))
     assert made == list(read_examples(tmp_path / "b")) and len(made) > 4
     assert max(len(calls(example)) for example in made) > 2
     with pytest.raises(InputError, match="same every time"):
-        make_trajectories(tasks, tmp_path / "c", student(), recipe=Recipe(repeats=2))
+        make_trajectories(tasks, tmp_path / "c", student(), recipe=Recipe(replicates=2))
 
 
 def test_an_empty_report_is_followed_by_a_finer_grid(tmp_path):
     tasks = write(tmp_path, about("lone", [LONE], LONE))
-    make_trajectories(tasks, tmp_path / "out", student(), recipe=Recipe(repeats=24, noise=1))
+    make_trajectories(tasks, tmp_path / "out", student(), recipe=Recipe(replicates=24, noise=1))
     followed = {
         "USEFUL" in example.messages[3].text: calls(example)[1]
         for example in read_examples(tmp_path / "out")
@@ -177,11 +180,20 @@ def test_an_empty_report_is_followed_by_a_finer_grid(tmp_path):
     assert followed[True].startswith('{"boxes"')
 
 
-def test_a_student_that_is_shown_no_letters_answers_in_words(tmp_path):
-    (prompt := tmp_path / "question.md").write_text("{{ question }} {{ options | join(' or ') }}")
-    tasks = write(tmp_path, about("lone", [LONE], LONE))
+@pytest.mark.parametrize(
+    ("listing", "answer"),
+    [
+        ("{{ options | join(' or ') }}", "gate B"),
+        ("A camera, model B, took it. {{ options | join(', ') }}", "gate B"),
+        ("{% for o in options %}({{ 'ABC'[loop.index0] }}) {{ o }} {% endfor %}", "B"),
+    ],
+)
+def test_a_student_answers_with_a_letter_only_if_it_is_shown_them(tmp_path, listing, answer):
+    (prompt := tmp_path / "question.md").write_text("{{ question }} " + listing)
+    asked = {"options": ["gate A", "gate B", "gate C"], "answer": "gate B"}
+    tasks = write(tmp_path, about("lone", [LONE], LONE, **asked))
     make_trajectories(tasks, tmp_path / "out", student(prompts={"question": prompt}))
-    assert examples(tmp_path / "out")["lone"].messages[-1].text.endswith("\nAnswer: star")
+    assert examples(tmp_path / "out")["lone"].messages[-1].text.endswith(f"\nAnswer: {answer}")
 
 
 def test_what_the_student_has_no_room_for_is_dropped(tmp_path):
@@ -200,7 +212,7 @@ def test_a_served_teacher_sees_what_the_student_will_and_its_episode_replays(tmp
 
     with standin(thinks) as teacher:
         agent = Agent(load_settings(model=teacher.model))
-        manifest = make_trajectories(tasks, tmp_path / "out", settings, agent, Recipe(repeats=2))
+        manifest = make_trajectories(tasks, tmp_path / "out", settings, agent, Recipe(replicates=2))
     assert reasons(manifest) == {"red/2": "it repeats a kept episode"}
     assert not any(re.search("secret|1912", seen.text) for seen in teacher.seen)
     (example,), (task,) = read_examples(tmp_path / "out"), load_tasks(tasks)
@@ -236,7 +248,9 @@ def test_a_served_teachers_slips_and_lucky_guesses_are_dropped(tmp_path):
 
     with standin(handle) as server:
         teacher = Agent(load_settings(model={"name": server.model, "retries": 0}))
-        manifest = make_trajectories(tasks, tmp_path / "o", student(), teacher, Recipe(repeats=1))
+        manifest = make_trajectories(
+            tasks, tmp_path / "o", student(), teacher, Recipe(replicates=1)
+        )
     assert reasons(manifest) == {
         "lucky/1": UNSEEN,
         "wrong/1": "the answer was wrong",

@@ -8,11 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from vps.background import wait
 from vps.settings import load_settings
-from vps.supervision.steps import with_splits
 from vps.supervision.tiles import TileOptions, label_tiles
-from vps.tasks import load_tasks
 from vps.training.grpo.config import load_grpo_config
 from vps.training.grpo.prompts import load_prompts
 from vps.training.sft.corpus import read_corpus
@@ -34,7 +31,7 @@ def tiles(folder, size, **sides):
             image = photo(folder / f"{name}.jpg", seed, size).name
             print(json.dumps({"id": name, "image": image, "split": split, **ASKED}), file=file)
     student = load_settings(model="SmolVLM@http://127.0.0.1:9/v1")  # only its name is used
-    wait(label_tiles(with_splits(load_tasks(folder)), folder / "tiles", student, TileOptions()))
+    label_tiles(folder, folder / "tiles", student, TileOptions())
     return folder / "tiles"
 
 

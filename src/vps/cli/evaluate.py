@@ -90,7 +90,7 @@ def matrix(
 
 
 @app.command()
-@with_flags(*CONFIG, "judge", "exclude", "concurrency")
+@with_flags(*CONFIG, *BUDGET, "judge", "exclude", "concurrency")
 def score(
     run: Annotated[Path, Argument(help="A run folder.")],
     flags: Flags,

@@ -122,13 +122,18 @@ class Paired:
         interval = bootstrap(differences, self.groups)
         return Contrast(a=fmean(a), b=fmean(b), difference=fmean(differences), interval=interval)
 
-    def better(self, a: Sequence[float], b: Sequence[float]) -> Literal["a", "b"] | None:
+    def better(
+        self, a: Sequence[float], b: Sequence[float], interval: Interval | None
+    ) -> Literal["a", "b"] | None:
         """On few rows a bootstrap is too sure of itself, so an exact test must agree."""
         differences = [second - first for first, second in zip(a, b, strict=True)]
-        interval = bootstrap(differences, self.groups)
-        if interval is None or flip_test(differences, self.groups) > 0.05:
-            return None
-        return "b" if interval[0] > 1e-9 else "a" if interval[1] < -1e-9 else None
+        return leader(interval) if flip_test(differences, self.groups) <= 0.05 else None
+
+
+def leader(interval: Interval | None) -> Literal["a", "b"] | None:
+    """The side that is ahead over the whole of an interval of B minus A."""
+    low, high = interval or (0, 0)
+    return "b" if low > 1e-9 else "a" if high < -1e-9 else None
 
 
 def percent_right(replicates: Replicates) -> float:
@@ -136,15 +141,15 @@ def percent_right(replicates: Replicates) -> float:
 
 
 def compare(
-    a: str | Path | Results,
-    b: str | Path | Results,
+    a: str | Path,
+    b: str | Path,
     *,
     common: bool = False,
     exclude: Names = (),
     by: Grouping = "group",
 ) -> Comparison:
     """`a` and `b` are run folders or tables. `common` allows rows that only one of them has."""
-    results = [each if isinstance(each, Results) else read_results(each) for each in (a, b)]
+    results = [read_results(a), read_results(b)]
     paired = Paired(results, common, exclude, by)
     rows = [[row for replicates in side for row in replicates] for side in paired.sides]
     right = paired.values(percent_right)
@@ -182,7 +187,7 @@ def compare(
         difference=accuracy.difference,
         interval=accuracy.interval,
         mcnemar_p=mcnemar(tally.wins, tally.losses),
-        better=paired.better(*right),
+        better=paired.better(right[0], right[1], accuracy.interval),
         rows=len(paired.groups),
         groups=len(set(paired.groups)),
         k=k,

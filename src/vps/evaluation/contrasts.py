@@ -76,7 +76,7 @@ def matrix_of(cells: list[Cell], exclude: Sequence[str] = ()) -> Matrix:
                     b=b,
                     difference=contrast.difference,
                     interval=contrast.interval,
-                    better=paired.better(expected, right[b]),
+                    better=paired.better(expected, right[b], contrast.interval),
                 )
             )
     return Matrix(cells=cells, contrasts=effects, notes=notes)

@@ -24,7 +24,7 @@ from vps.evaluation.summary import Summary
 from vps.models import Model, open_model
 from vps.search import Agent
 from vps.search.spending import Spending
-from vps.settings import Caps, load_settings
+from vps.settings import load_settings
 from vps.storage import differences, explain, locked, write_json
 from vps.tasks import Task, TaskSet, folder_tasks, load_tasks
 
@@ -49,8 +49,7 @@ def evaluate(
     if isinstance(judge, str) and not agent:
         settings["judge"] = judge
     agent = _agent(agent, settings)
-    loaded = load_tasks(tasks, seed=plan.shuffle_seed)
-    return run(tasks, loaded, out, agent, plan, on_progress, judge=judge)
+    return run(tasks, _load(tasks, None, plan), out, agent, plan, on_progress, judge=judge)
 
 
 def batch(
@@ -65,8 +64,7 @@ def batch(
     """Answers without scoring. With `question`, `tasks` is a folder of images."""
     plan, settings = split_plan(options)
     agent = _agent(agent, settings)
-    loaded = _load(tasks, question, plan)
-    return run(tasks, loaded, out, agent, plan, on_progress, scored=False)
+    return run(tasks, _load(tasks, question, plan), out, agent, plan, on_progress, scored=False)
 
 
 def estimate_run(
@@ -110,9 +108,8 @@ def _counted(tasks: TaskSet) -> TaskSet:
 
 def _spending(agent: Agent, judge: Judge | None, folder: RunFolder) -> Spending:
     """The run's caps, charged with what its earlier sittings spent."""
-    models = [agent.main, *[agent.reader] * agent.has_readers, *([judge.model] if judge else [])]
-    spending = Spending(agent.settings.budget, models)
-    if agent.settings.budget != Caps():
+    spending = agent.spending(judge.model) if judge else agent.spending()
+    if spending.capped:
         spending.charge_calls(agent.models, folder.unfinished)
         spending.charge_calls(agent.models, (c for x in folder.episodes for c in x.episode.calls))
         if judge:

@@ -108,5 +108,7 @@ def read_names(path: Names) -> list[str]:
     except (OSError, UnicodeError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
         raise InputError(f"Cannot read the exclusion list {path}: {reason}.") from None
-    names = (re.sub(r"(^|\s)#.*", "", line).strip() for line in text.splitlines())
-    return [name for name in names if name]
+    # A name may hold a "#" itself, as "Photo #3.jpg" does, so such a line is read both ways.
+    remarks = r"(^|\s)#.*", r"(^|\s)#(\s.*|$)"
+    names = (re.sub(remark, "", line).strip() for line in text.splitlines() for remark in remarks)
+    return list(dict.fromkeys(filter(None, names)))

@@ -1,19 +1,14 @@
 """Estimates and their error bars. Whatever the data cannot tell is None, never zero."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
-from statistics import NormalDist, fmean, stdev
+from collections.abc import Hashable, Sequence
+from statistics import NormalDist, stdev
 
 import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 10_000
 Interval = tuple[float, float]
-
-
-def mean(values: Iterable[float]) -> float | None:
-    listed = list(values)
-    return fmean(listed) if listed else None
 
 
 def percent(part: float, whole: float) -> float | None:
@@ -23,10 +18,6 @@ def percent(part: float, whole: float) -> float | None:
 def deviation(values: Sequence[float]) -> float | None:
     """The sample standard deviation."""
     return stdev(values) if len(values) > 1 else None
-
-
-def quantile(values: Sequence[float], share: float) -> float | None:
-    return float(np.quantile(values, share)) if values else None
 
 
 def pass_at(k: int, tries: int, successes: int) -> float:

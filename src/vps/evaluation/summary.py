@@ -2,8 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from statistics import fmean
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel
 
 from vps.evaluation import accuracy
@@ -13,22 +15,24 @@ from vps.evaluation.detection import Detection, Detections
 from vps.evaluation.lines import Line, Setback, Verdict
 from vps.evaluation.localisation import Hits, Localisation
 from vps.evaluation.rows import Row, replicate_deviation
-from vps.evaluation.statistics import Interval, mean, percent, quantile
+from vps.evaluation.statistics import Interval, percent
 from vps.models import Usage
 
 LONG_EPISODE = 10  # tool calls
 
 
 class Spread(BaseModel):
-    mean: float | None
-    median: float | None
-    p95: float | None
-    max: float | None
+    mean: float | None = None
+    median: float | None = None
+    p95: float | None = None
+    max: float | None = None
 
     @classmethod
     def of(cls, values: Sequence[float]) -> "Spread":
-        median, p95 = quantile(values, 0.5), quantile(values, 0.95)
-        return cls(mean=mean(values), median=median, p95=p95, max=max(values, default=None))
+        if not values:
+            return cls()
+        median, p95, most = np.quantile(values, [0.5, 0.95, 1]).tolist()
+        return cls(mean=fmean(values), median=median, p95=p95, max=most)
 
 
 class ToolCalls(Spread):

@@ -1,6 +1,6 @@
 """A comparison in words and tables."""
 
-from vps.evaluation.comparing import Comparison, Contrast
+from vps.evaluation.comparing import Comparison, Contrast, leader
 from vps.evaluation.statistics import Interval
 from vps.evaluation.tables import Table, number, signed, span, with_deviation
 
@@ -19,8 +19,7 @@ def verdict(comparison: Comparison) -> str:
 
 def too_few(interval: Interval | None) -> str:
     """Why there is no verdict, where the interval alone would give one."""
-    excludes_zero = interval and (interval[0] > 1e-9 or interval[1] < -1e-9)
-    return ", but too few rows differ to rule out chance" if excludes_zero else ""
+    return ", but too few rows differ to rule out chance" if leader(interval) else ""
 
 
 def comparison_blocks(comparison: Comparison) -> list[Table | str]:

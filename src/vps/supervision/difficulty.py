@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import starmap
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -22,23 +21,27 @@ from vps.search.state import together
 from vps.settings import Section, Settings
 from vps.storage import digest
 from vps.supervision.episodes import EPISODES, Stored, held_run, roll_out
-from vps.supervision.examples import LabelledTile, open_source, read_tiles, write_tasks, write_tiles
+from vps.supervision.examples import LabelledTile, open_source, read_tiles, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
 from vps.supervision.reading import reader_request, tile_case
-from vps.supervision.split import VALIDATION_SHARE
-from vps.supervision.steps import Made, run_step, with_splits
+from vps.supervision.split import VALIDATION_SHARE, with_splits
+from vps.supervision.steps import Made, run_step
 from vps.supervision.student import Student
-from vps.tasks import Task, TaskSet, load_tasks
+from vps.tasks import Task, load_tasks
+from vps.tasks.writing import write_tasks
 
 Band = Literal["all-wrong", "mixed", "all-correct"]
 BANDS: tuple[Band, ...] = get_args(Band)
-REPEATS = 4
+REPLICATES = 4
 
 
 class Filter(Section):
-    repeats: int | None = Field(None, ge=2)  # None: all of a stored run's, or else REPEATS
+    replicates: int | None = Field(None, ge=2)  # None: all of a stored run's, or else REPLICATES
     keep: list[Band] = ["mixed"]  # noqa: RUF012
     seed: int = 0
+
+    def stored(self, role: str, count: int) -> dict[str, object]:
+        return {"role": role, "repeats": count, "keep": self.keep, "seed": self.seed}
 
     def sort(self, made: "Made[Kept]", name: str, right: Sequence[bool]) -> None:
         band = BANDS[any(right) + all(right)]
@@ -84,18 +87,18 @@ def filter_tasks(
     if isinstance(rollouts, Agent):
         wait(rollouts.prepare())
         folder, policy = out / EPISODES, rollouts.describe()
-        plan = Plan(replicates=options.repeats or REPEATS, seed=options.seed)
+        plan = Plan(replicates=options.replicates or REPLICATES, seed=options.seed)
     else:
         folder, held = held_run(rollouts)
         policy, plan = held.agent, held.plan
-        if plan.replicates < (least := options.repeats or 2):
+        if plan.replicates < (least := options.replicates or 2):
             raise InputError(
                 f"{folder} has {plan.replicates} of the {least} episodes that each task needs; "
                 "go on with that run, with more --replicates."
             )
-    count = options.repeats or plan.replicates
+    count = options.replicates or plan.replicates
     tasks = with_splits(load_tasks(source, seed=plan.shuffle_seed), validation, limit)
-    chosen = options.model_dump() | {"role": "main", "repeats": count, "validation": validation}
+    chosen = options.stored("main", count) | {"validation": validation}
     setup = Setup(step="difficulty", options=chosen, models={"policy": policy})
     if isinstance(rollouts, Agent):
         training = {t.id for t in tasks if t.extra["split"] == "train" and t.answer is not None}
@@ -121,7 +124,7 @@ def filter_tasks(
         copies = {row.id: row.image for row in rows}
         write_tasks(out, ((task, copies[task.id]) for task in tasks if task.id in copies))
 
-    step = run_step(
+    return run_step(
         out,
         setup,
         tasks,
@@ -133,18 +136,17 @@ def filter_tasks(
         drawn_from=stored.digest,
         on_progress=on_progress,
     )
-    return wait(step)
 
 
-async def filter_tiles(
+def filter_tiles(
     source: Path, out: Path, agent: Agent, options: Filter, on_progress: OnProgress = silently
 ) -> Manifest:
     """Writes tiles.parquet. A reply is right if its local reward passes."""
-    tiles, count = list(read_tiles(source)), options.repeats or REPEATS
+    tiles, count = list(read_tiles(source)), options.replicates or REPLICATES
     by_task: defaultdict[str, list[LabelledTile]] = defaultdict(list)
     for tile in tiles:
         by_task[tile.task].append(tile)
-    await agent.prepare()
+    wait(agent.prepare())
     judge = open_model(agent.settings, "judge") if agent.settings.judge.name else None
 
     async def work(task: Task, load: Load) -> Made[Kept]:
@@ -169,14 +171,14 @@ async def filter_tiles(
     reader = agent.describe()["reader"]
     setup = Setup(
         step="difficulty",
-        options=options.model_dump() | {"role": "reader", "repeats": count},
+        options=options.stored("reader", count),
         models={"policy": reader, "judge": judge and judge.settings.model_dump(mode="json")},
         prompts={"judge": INSTRUCTIONS} if judge else {},
         student=Student.of(agent),
     )
-    jobs = TaskSet("tiles", None, len(by_task), 0, lambda: starmap(_as_task, by_task.items()))
+    jobs = [_as_task(name, own) for name, own in by_task.items()]
     runner = Runner(2 * agent.reader.concurrency)
-    return await run_step(
+    return run_step(
         out, setup, jobs, work, Kept, write, runner=runner, sort_by=_band, on_progress=on_progress
     )
 

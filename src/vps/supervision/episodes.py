@@ -18,6 +18,8 @@ from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line, content_of
 from vps.images import Source
 from vps.search import Agent
+from vps.supervision.manifest import Setup
+from vps.supervision.steps import claimed
 from vps.tasks import Task, TaskSet
 
 EPISODES = "episodes"  # the run folder, within a step's folder
@@ -27,7 +29,8 @@ def roll_out(
     source: str | Path,
     tasks: TaskSet,
     ids: set[str],
-    folder: Path,
+    out: Path,
+    setup: Setup,
     agent: Agent,
     plan: Plan,
     on_progress: OnProgress,
@@ -42,9 +45,10 @@ def roll_out(
         yield from chain.from_iterable(in_files.values())
         yield from (task for task in tasks if task.id in ids and isinstance(task.image, bytes))
 
-    if ids:
-        chosen = replace(tasks, count=len(ids), unanswered=0, read=read)
-        run(source, chosen, folder, agent, plan, on_progress)
+    with claimed(out, setup):  # before any model is paid
+        if ids:
+            chosen = replace(tasks, count=len(ids), unanswered=0, read=read)
+            run(source, chosen, out / EPISODES, agent, plan, on_progress)
 
 
 def held_run(path: Path) -> tuple[Path, Config]:

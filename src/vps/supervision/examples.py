@@ -1,6 +1,5 @@
-"""The rows of a corpus: examples for SFT, and tasks and labelled tiles for RL. None has pixels."""
+"""The rows of a corpus: examples for SFT, and labelled tiles for RL. None has pixels."""
 
-import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,10 +12,8 @@ from vps.geometry import Box
 from vps.images import Picture, Source, View, open_picture
 from vps.models import Message, ToolSpec
 from vps.search.episode import Record, Role
-from vps.storage import replacing
+from vps.storage import relative_path
 from vps.supervision.tables import read_table, write_table
-from vps.tasks import Task
-from vps.tasks.writing import task_row
 
 Split = Literal["train", "validation"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -85,15 +82,6 @@ def write_tiles(folder: Path, tiles: Iterable[LabelledTile]) -> None:
     write_table(folder / TILES, LabelledTile, (tile.seen_from(folder) for tile in tiles))
 
 
-def write_tasks(folder: Path, tasks: Iterable[tuple[Task, str | None]]) -> None:
-    """Writes tasks.jsonl. A task whose image has no file comes with its copy's name in images/."""
-    with replacing(folder / "tasks.jsonl") as file:
-        for task, copy in tasks:
-            image = folder / "images" / copy if copy else task.image
-            row = task_row(task.model_copy(update={"image": image}), folder)
-            print(json.dumps(row, default=str), file=file)
-
-
 def read_examples(path: str | Path, split: Split | None = None) -> Iterator[Example]:
     """From a step's folder, or one file of it."""
     return _read(Path(path), [f"{name}.parquet" for name in SPLITS], Example, split)
@@ -140,6 +128,4 @@ def _relative(source: Source, folder: Path) -> Source:
         raise ValueError(f"{source.name} has no file; name it with keep_source")
     if not Path(source.path).is_absolute():
         return source
-    path = Path(source.path)
-    relative = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
-    return source.model_copy(update={"path": Path(relative).as_posix()})
+    return source.model_copy(update={"path": relative_path(Path(source.path), folder)})

@@ -3,13 +3,16 @@
 import copy
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-from vps.geometry import Box, enclosing
+from vps.geometry import LARGEST_GRID, Box, enclosing
 from vps.images import Picture, Region, View
 from vps.models import FunctionModel, Message, Model, Request, ToolCall
+from vps.models.function import Said
 from vps.search import Agent
+from vps.search.answers import letter
 from vps.search.episode import Episode, Event, Record, Step
 from vps.search.finding.merging import Sighting, surely_same_objects
 from vps.search.pages import list_pages
@@ -18,10 +21,8 @@ from vps.search.state import Search
 from vps.supervision.derive import nothing
 from vps.supervision.grounding import Grounds, crops_and_overview
 from vps.supervision.reading import taught_reply
-from vps.supervision.student import Replier
 from vps.tasks import Task
 
-LARGEST_GRID = 8
 WIDEST = 1.25  # tiles: a crop of merged boxes that is wider shows less than their readers saw
 
 
@@ -58,10 +59,13 @@ async def play(
     agent = copy.copy(student)  # its templates are compiled once
     agent.main = in_place_of(student.main, lambda _: _act(search, script))
     agent.reader = in_place_of(student.reader, read)
-    return await agent.run(task.question, [picture], options=task.options, on_event=follow)
+    free = search.spending  # the caps are for a teacher
+    return await agent.run(
+        task.question, [picture], options=task.options, on_event=follow, spending=free
+    )
 
 
-def in_place_of(model: Model, reply: Replier) -> Model:
+def in_place_of(model: Model, reply: Callable[[Request], Said | Awaitable[Said]]) -> Model:
     """A model that is shown just what `model` would be."""
     double = FunctionModel(reply, name=model.name, family=model.family)
     double.settings, double.context = model.settings, model.context
@@ -130,7 +134,16 @@ def _conclusion(search: Search, script: Script, views: Sequence[View]) -> str:
     else:
         lines = [f"{box} {script.query or 'seen'}" for box in places] or ["none"]
         lines[-1] += f", so {words}"
-    # A student whose prompt lists the options without letters cannot answer with one.
-    lettered = re.search(r"(?<!\w)A\W.*(?<!\w)B\W", search.prompt("question", question=""), re.S)
-    answer = script.answer if lettered or not search.episode.options else words
+    answer = script.answer if _shows_letters(search) else words
     return "".join(f"Evidence: {line}\n" for line in lines) + f"Answer: {answer}"
+
+
+def _shows_letters(search: Search) -> bool:
+    """Whether the prompt puts each option's letter beside it, or else the student knows none.
+
+    It is rendered with placeholders, since a question or an option may hold letters itself.
+    """
+    named = {letter(n): f"option{n}" for n in range(len(search.episode.options))}
+    text = search.prompt("question", question="", options=list(named.values()))
+    neighbours = set(map(frozenset, pairwise(re.findall(r"\w+", text))))
+    return all(frozenset(pair) in neighbours for pair in named.items())

@@ -2,7 +2,9 @@
 
 import hashlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from scipy.cluster.hierarchy import DisjointSet
@@ -11,7 +13,7 @@ from vps.errors import InputError
 from vps.images import Source
 from vps.supervision.copies import Gallery
 from vps.supervision.examples import Split
-from vps.tasks import Task
+from vps.tasks import Task, TaskSet
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,19 @@ class _Member(NamedTuple):
     id: str
     picture: str
     given: Split | None
+
+
+def with_splits(
+    tasks: TaskSet, validation: float = VALIDATION_SHARE, limit: int | None = None
+) -> TaskSet:
+    """The first `limit` tasks, each with the `split` column that it gets in the whole set."""
+    sides = split_tasks(tasks, validation)
+
+    def read() -> Iterator[Task]:
+        for task in islice(tasks, limit):
+            yield task.model_copy(update={"extra": task.extra | {"split": sides[task.id]}})
+
+    return replace(tasks, count=min(len(tasks), limit or len(tasks)), read=read)
 
 
 def split_tasks(tasks: Iterable[Task], validation: float = VALIDATION_SHARE) -> dict[str, Split]:

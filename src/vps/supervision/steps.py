@@ -4,31 +4,34 @@ import hashlib
 import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import contextmanager
 from functools import lru_cache
-from itertools import islice
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
+from vps.background import wait
 from vps.errors import InputError, Outage, VpsError
 from vps.evaluation.answering import OnProgress, Progress, silently
 from vps.evaluation.runner import Load, Runner
-from vps.storage import Journal, differences, explain, locked, write_json, writing
+from vps.search.spending import CapReached
+from vps.storage import (
+    Journal,
+    differences,
+    explain,
+    held_config,
+    locked,
+    sha256_of,
+    write_json,
+    writing,
+)
 from vps.supervision.manifest import MANIFEST, Dropped, Manifest, Setup
-from vps.supervision.split import VALIDATION_SHARE, split_tasks
+from vps.supervision.paying import SPENT
 from vps.tasks import Task, TaskSet
 
 Row = TypeVar("Row", bound=BaseModel)
-
-
-class Tasks(Protocol):
-    """A TaskSet or a list."""
-
-    def __len__(self) -> int: ...
-
-    def __iter__(self) -> Iterator[Task]: ...
+_JOURNAL = ".journal.jsonl"
 
 
 class Made(BaseModel, Generic[Row]):
@@ -41,30 +44,17 @@ class Made(BaseModel, Generic[Row]):
     key: str = ""  # of the task; `run_step` fills it in
 
 
-def with_splits(
-    tasks: TaskSet, validation: float = VALIDATION_SHARE, limit: int | None = None
-) -> TaskSet:
-    """The first `limit` tasks, each with the `split` column that it gets in the whole set."""
-    sides = split_tasks(tasks, validation)
-
-    def read() -> Iterator[Task]:
-        for task in islice(tasks, limit):
-            yield task.model_copy(update={"extra": task.extra | {"split": sides[task.id]}})
-
-    return replace(tasks, count=min(len(tasks), limit or len(tasks)), read=read)
-
-
-async def run_step(
+def run_step(
     out: Path,
     setup: Setup,
-    tasks: Tasks,
+    tasks: TaskSet | list[Task],
     work: Callable[[Task, Load], Awaitable[Made[Row]]],
     kind: type[Row],
     write: Callable[[list[Row]], object],
     *,
     runner: Runner,
     sort_by: Callable[[Any], str] = lambda row: str(row.split),
-    drawn_from: Callable[[Task], bytes] | None = None,
+    drawn_from: Callable[[Task], bytes] = lambda _: b"",
     refused: Sequence[Dropped] = (),
     on_progress: OnProgress = silently,
 ) -> Manifest:
@@ -74,9 +64,8 @@ async def run_step(
     the manifest that a row belongs to. `drawn_from` digests what else a task's rows are made of,
     so that it is done again when that changes. `refused` are rows that never became tasks.
     """
-    with locked(out):
-        claim(out, setup)
-        journal = Journal(out / ".journal.jsonl", Made[kind])  # type: ignore[valid-type]
+    with claimed(out, setup):
+        journal = Journal(out / _JOURNAL, Made[kind])  # type: ignore[valid-type]
         done: dict[str, Made[Row]] = {made.key: made for made in journal}
         keys: dict[str, str] = {}  # by task id
         errors: dict[str, VpsError] = {}
@@ -85,12 +74,11 @@ async def run_step(
         def advance() -> None:
             nonlocal ended
             ended += 1
-            if on_progress:
-                on_progress(Progress(out, len(tasks), ended))
+            on_progress(Progress(out, len(tasks), ended))
 
         def waiting(stream: Iterable[Task]) -> Iterator[Task]:
             for task in stream:
-                keys[task.id] = _key(task, out, drawn_from(task) if drawn_from else b"")
+                keys[task.id] = _key(task, out, drawn_from(task))
                 if keys[task.id] in done:
                     advance()
                 else:
@@ -101,6 +89,7 @@ async def run_step(
                 made = await work(task, load)
             except VpsError as error:
                 errors[task.id] = error
+                runner.stopped |= isinstance(error, CapReached)
                 return False if isinstance(error, Outage) else None
             else:
                 made.key = keys[task.id]
@@ -111,7 +100,7 @@ async def run_step(
                 advance()
 
         stream = waiting(tasks)
-        await runner.run(stream, attempt)
+        wait(runner.run(stream, attempt))
         for _ in stream:  # after a stop, those that were never started
             pass
         results = [done[key] for key in keys.values() if key in done]
@@ -141,20 +130,21 @@ async def run_step(
         return manifest
 
 
-def claim(out: Path, setup: Setup) -> None:
-    """Refuses a folder that holds anything but earlier work under the same setup."""
-    path, journal = out / ".setup.json", out / ".journal.jsonl"
-    if path.exists() and journal.exists():
-        try:
-            held = Setup.model_validate_json(path.read_bytes())
-        except ValidationError:
-            raise InputError(f"{out} was written by another version; use another --out.") from None
-        if changed := differences(held, setup):
+@contextmanager
+def claimed(out: Path, setup: Setup) -> Iterator[None]:
+    """Locks a folder. Refuses one that holds anything but earlier work under the same setup."""
+    path = out / ".setup.json"
+    with locked(out):
+        if not path.exists() and any(not file.name.startswith(".") for file in out.iterdir()):
+            raise InputError(
+                f"{out} holds other files already; use a new or empty folder as --out."
+            )
+        started = any((out / name).exists() for name in (_JOURNAL, SPENT, MANIFEST))
+        if not (held := started and held_config(path, Setup, ())):
+            write_json(path, setup)
+        elif changed := differences(held, setup):
             raise InputError(f"{out} holds other work ({explain(changed)}); use another --out.")
-        return
-    if not path.exists() and any(not file.name.startswith(".") for file in out.iterdir()):
-        raise InputError(f"{out} holds other files already; use a new or empty folder as --out.")
-    write_json(path, setup)
+        yield
 
 
 def _key(task: Task, out: Path, drawn_from: bytes) -> str:
@@ -164,7 +154,7 @@ def _key(task: Task, out: Path, drawn_from: bytes) -> str:
         place = os.path.relpath(image.resolve(), out.resolve())
         try:
             image = os.fsencode(place) + _digest(image, image.stat().st_ctime_ns)
-        except OSError:  # the work will say what is wrong with it
+        except (OSError, InputError):  # the work will say what is wrong with it
             image = b""
     said = task.model_dump_json(exclude={"image", "extra"}) + ascii(sorted(task.extra.items()))
     return hashlib.sha256(said.encode() + image + drawn_from).hexdigest()[:24]
@@ -172,5 +162,4 @@ def _key(task: Task, out: Path, drawn_from: bytes) -> str:
 
 @lru_cache(maxsize=256)
 def _digest(path: Path, changed: int) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").digest()
+    return bytes.fromhex(sha256_of(path))

@@ -1,7 +1,6 @@
 """The model that data is made for. Its family and settings are known without loading it."""
 
 import threading
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,8 +14,6 @@ from vps.search import Agent
 from vps.search.prompting import Prompts
 from vps.settings import Settings
 from vps.storage import writing
-
-Replier = Callable[[Request], Said | Awaitable[Said]]
 
 
 class Student(BaseModel):
@@ -41,30 +38,24 @@ class Student(BaseModel):
         return files
 
 
-def student_agent(
-    settings: Settings, *, main: Replier | None = None, reader: Replier | None = None
-) -> Agent:
+def student_agent(settings: Settings) -> Agent:
     """An agent that cuts views and writes prompts as the student will, and loads nothing.
 
-    It uses grids and JSON readers unless told otherwise. `main` and `reader` reply in its place.
+    It uses grids and JSON readers unless told otherwise.
     """
     if not settings.model.name:
         raise InputError("Name the model that the data is for, with --model or in --config.")
     chosen = {"strategy": settings.strategy or "grid", "reading": settings.reading or "json"}
     settings = settings.model_copy(update=chosen)
-    return Agent(
-        settings,
-        main=_stand_in(settings, "model", main),
-        reader=_stand_in(settings, "reader", reader),
-    )
+    return Agent(settings, main=_stand_in(settings, "model"), reader=_stand_in(settings, "reader"))
 
 
-def _stand_in(settings: Settings, role: Literal["model", "reader"], reply: Replier | None) -> Model:
+def _stand_in(settings: Settings, role: Literal["model", "reader"]) -> Model:
     own = settings.role(role)
     shown_name = own.model_dump(mode="json")["name"]
     name, config = str(own.name), _config(str(own.name))
     family = family_of(config.get("model_type") or name.partition("@")[0])
-    model = FunctionModel(reply or _silent, name=shown_name, family=family)
+    model = FunctionModel(_silent, name=shown_name, family=family)
     longest = config.get("text_config", config).get("max_position_embeddings")
     model.settings, model.context = own, min(filter(None, (own.context, longest)), default=None)
     return model

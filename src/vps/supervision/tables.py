@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from pydantic import BaseModel
 
 from vps.errors import InputError
-from vps.storage import writing
+from vps.storage import drafting, writing
 
 Row = TypeVar("Row", bound=BaseModel)
 BATCH = 1024
@@ -27,20 +27,15 @@ def write_table(path: Path, kind: type[Row], rows: Iterable[Row]) -> None:
         values = row.model_dump(mode="json").items()
         return {k: v if k in plain else json.dumps(v, ensure_ascii=False) for k, v in values}
 
-    draft, stream, empty = path.with_name(f".{path.name}.draft"), map(cells, rows), True
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with pq.ParquetWriter(draft, schema, compression="zstd") as file:
-                while batch := list(islice(stream, BATCH)):
-                    file.write_table(pa.Table.from_pylist(batch, schema))
-                    empty = False
-            if empty:
-                path.unlink(missing_ok=True)
-            else:
-                draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    stream = map(cells, rows)
+    batches = iter(lambda: list(islice(stream, BATCH)), [])
+    if first := next(batches, None):
+        with drafting(path) as draft, pq.ParquetWriter(draft, schema, compression="zstd") as file:
+            for batch in chain([first], batches):
+                file.write_table(pa.Table.from_pylist(batch, schema))
+    else:
+        with writing(path):
+            path.unlink(missing_ok=True)
 
 
 def read_table(path: Path, kind: type[Row]) -> Iterator[Row]:

@@ -8,7 +8,7 @@ from random import Random
 from pydantic import Field
 
 from vps.errors import InputError
-from vps.geometry import Box, Frame, enclosing
+from vps.geometry import LARGEST_GRID, SMALLEST_GRID, Box, Frame, enclosing
 from vps.images import View
 from vps.models import Model, Reply, Request
 from vps.search import Agent
@@ -24,6 +24,7 @@ from vps.supervision.derive import (
     unfair_query,
 )
 from vps.supervision.grounding import Grounds, grounds_of
+from vps.supervision.paying import lowest_caps
 from vps.supervision.script import Script, in_place_of
 from vps.tasks import Task
 
@@ -33,8 +34,8 @@ JITTER = 0.1  # of a box's side: the most by which a noisy reader moves an edge
 
 
 class Recipe(Section):
-    repeats: int | None = Field(None, ge=1)  # None: 4 for a model that samples, else 1
-    grid: int = Field(4, ge=3, le=8)  # where no model chooses it
+    replicates: int | None = Field(None, ge=1)  # None: 4 for a model that samples, else 1
+    grid: int = Field(4, ge=SMALLEST_GRID, le=LARGEST_GRID)  # where no model chooses it
     noise: float = Field(0, ge=0, le=1)  # of the exact reader: false reports in a grid
     decimals: int = Field(2, ge=0, le=3)  # of a scripted reader's boxes, in its tile
     seed: int = 0
@@ -44,20 +45,21 @@ class Recipe(Section):
         samples = strategy == "grid"
         if strategy and self.noise:
             raise InputError("--noise is for the exact reader; a teacher makes its own mistakes.")
-        if (self.repeats or 1) > 1 and not (samples or self.noise):
+        if (self.replicates or 1) > 1 and not (samples or self.noise):
             who = "The guided procedure" if strategy else "Without --noise, the exact teacher"
-            raise InputError(f"{who} does the same every time; leave out --repeats.")
-        return self.repeats or (4 if samples else 1)
+            raise InputError(f"{who} does the same every time; leave out --replicates.")
+        return self.replicates or (4 if samples else 1)
 
 
 async def teaching(teacher: Agent, student: Agent) -> Agent:
-    """The agent to run, under the judge and the budget of the student's settings.
+    """The agent to run, under the judge of the student's settings and the caps of both.
 
     A model that steers by itself does so in the student's loop, so it knows nothing more.
     """
     await teacher.main.prepare()
+    caps = lowest_caps(student.settings, teacher.settings)
+    shared = caps | {"judge": student.settings.judge}
     if teacher.strategy == "guided":
-        shared = {name: getattr(student.settings, name) for name in ("budget", "judge")}
         settings = teacher.settings.model_copy(update=shared)
         guided = Agent(settings, main=teacher.main, reader=teacher.reader)
         await guided.prepare()
@@ -66,7 +68,7 @@ async def teaching(teacher: Agent, student: Agent) -> Agent:
         raise InputError(f"A teacher searches by grid or guided, not by {teacher.strategy}.")
     await teacher.reader.prepare()
     return Agent(
-        student.settings,
+        student.settings.model_copy(update=shared),
         main=_seeing_as(teacher.main, student.main, student.main.frame),
         # A report gives every box in the main model's frame, so a reader keeps its own.
         reader=_seeing_as(teacher.reader, student.reader, teacher.reader.frame),

@@ -26,7 +26,7 @@ class Panel(NamedTuple):
 
     task: Task
     teacher: Search | None
-    verifier: Search | None
+    verifier: Search
     sample: float  # the share of unremarkable labels to recheck
     seed: int
 
@@ -47,7 +47,7 @@ async def review(panel: Panel, tile: LabelledTile) -> tuple[LabelledTile, Droppe
             return dropped(fault, record.model_dump_json())
         if record.useful and tile.candidate == "zero-overlap" and _echoes(teacher, panel.verifier):
             return dropped("a zero-overlap positive by a scoring teacher needs another verifier")
-    if panel.verifier and (why := _why_recheck(panel, tile)):
+    if why := _why_recheck(panel, tile):
         tile = _noted(tile, f"rechecked: {why}")
         try:
             if objection := await _verify(panel.verifier, panel.task, tile):
@@ -106,10 +106,9 @@ def _fault(task: Task, tile: LabelledTile) -> str | None:
     return None
 
 
-def _echoes(teacher: Search, verifier: Search | None) -> bool:
+def _echoes(teacher: Search, verifier: Search) -> bool:
     """Without a target to crop, a scoring teacher had no hint, and would only repeat itself."""
-    same = verifier is None or verifier.episode.models == teacher.episode.models
-    return same and teacher.settings.reading == "score"
+    return teacher.settings.reading == "score" and verifier.episode.models == teacher.episode.models
 
 
 def _why_recheck(panel: Panel, tile: LabelledTile) -> str | None:

@@ -1,15 +1,17 @@
 """`vps data tiles`: labelled tiles for RL, and the reader's examples for SFT."""
 
-import asyncio
 from collections import Counter, defaultdict
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
+from vps.background import wait
 from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.pacing import runner_for
 from vps.evaluation.runner import Load, Runner
+from vps.geometry import LARGEST_GRID, SMALLEST_GRID
 from vps.images import Picture, Source, open_picture
 from vps.search import Agent
 from vps.search.episode import Tile
@@ -29,15 +31,17 @@ from vps.supervision.derive import (
 )
 from vps.supervision.examples import LabelledTile, keep_source, write_examples, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
+from vps.supervision.paying import Ledger, lowest_caps
 from vps.supervision.reading import coarsened, reader_example
-from vps.supervision.steps import Made, Tasks, run_step
+from vps.supervision.split import VALIDATION_SHARE, with_splits
+from vps.supervision.steps import Made, run_step
 from vps.supervision.student import Student, student_agent
 from vps.supervision.teaching import Panel, review
-from vps.tasks import Task
+from vps.tasks import Task, TaskSet, load_tasks
 
 
 class TileOptions(Section):
-    grids: list[Annotated[int, Field(ge=3, le=8)]] = Field([4], min_length=1)
+    grids: list[Annotated[int, Field(ge=SMALLEST_GRID, le=LARGEST_GRID)]] = Field([4], min_length=1)
     all_positives: bool = False
     negatives: int = Field(1, ge=0)
     decimals: int = Field(2, ge=0, le=3)
@@ -45,27 +49,29 @@ class TileOptions(Section):
     seed: int = 0
 
 
-async def label_tiles(
-    tasks: Tasks,
+def label_tiles(
+    source: str | Path,
     out: Path,
     student: Settings,
     options: TileOptions,
     *,
     teacher: Agent | None = None,
     verifier: Agent | None = None,
+    limit: int | None = None,
+    validation: float = VALIDATION_SHARE,
     on_progress: OnProgress = silently,
 ) -> Manifest:
-    """`tasks` come from `with_splits`. A teacher is its own verifier unless another is given."""
+    """A teacher is its own verifier unless another is given."""
+    tasks = with_splits(load_tasks(source), validation, limit)
     agent, verifier = student_agent(student), verifier or teacher
-    models = {"teacher": teacher, "verifier": verifier}
+    models = {part: m for part, m in {"teacher": teacher, "verifier": verifier}.items() if m}
     setup = Setup(step="tiles", options=options.model_dump(), student=Student.of(agent))
     for part, model in models.items():
-        if model:
-            await model.prepare()
-            described = model.describe()
-            setup.models[part] = described["reader"] | {"reading": described["reading"]}
-            names = ("reader", "question", "tile", "reader_again", "reader_score", "short_answer")
-            setup.prompts |= {f"{part}.{name}": described["prompts"][name] for name in names}
+        wait(model.prepare())
+        described = model.describe()
+        setup.models[part] = described["reader"] | {"reading": described["reading"]}
+        names = ("reader", "question", "tile", "reader_again", "reader_score", "short_answer")
+        setup.prompts |= {f"{part}.{name}": described["prompts"][name] for name in names}
     if teacher:
         setup.prompts |= {
             "hint": hints.HINT,
@@ -73,23 +79,15 @@ async def label_tiles(
             "hint.outside": hints.OUTSIDE,
             "rewrite": hints.REWRITE,
         }
-    labelling = _Labelling(agent, out, options, teacher, verifier)
-    await asyncio.to_thread(labelling.survey, tasks)
 
     def write(tiles: list[LabelledTile]) -> None:
         write_tiles(out, (coarsened(tile, options.decimals) for tile in tiles))
         write_examples(out, [reader_example(agent, tile, options.decimals) for tile in tiles])
 
+    work = _Labelling(tasks, agent, out, options, models).work
     runner = runner_for(verifier) if verifier else Runner(1)
-    return await run_step(
-        out,
-        setup,
-        tasks,
-        labelling.work,
-        LabelledTile,
-        write,
-        runner=runner,
-        on_progress=on_progress,
+    return run_step(
+        out, setup, tasks, work, LabelledTile, write, runner=runner, on_progress=on_progress
     )
 
 
@@ -104,36 +102,39 @@ class _Grids(NamedTuple):
 class _Labelling:
     def __init__(
         self,
+        tasks: TaskSet,
         student: Agent,
         out: Path,
         options: TileOptions,
-        teacher: Agent | None,
-        verifier: Agent | None,
+        models: dict[str, Agent],  # the teacher and the verifier, where there are any
     ) -> None:
-        self._student, self._out, self._options = student, out, options
-        self._teacher, self._verifier = teacher, verifier
+        self._student, self._out, self._options, self._models = student, out, options, models
+        if models:
+            caps = lowest_caps(student.settings, *(agent.settings for agent in models.values()))
+            self._ledger = Ledger(out, caps, [agent.reader for agent in models.values()])
         self._sought: defaultdict[int, dict[str, Sought]] = defaultdict(dict)  # by image, task
         self._latest: _Grids | None = None
-
-    def survey(self, tasks: Tasks) -> None:
         for task in tasks:
             self._sought[hash(task.image)][task.id] = Sought(task.boxes, targets_of(task))
 
     async def work(self, task: Task, load: Load) -> Made[LabelledTile]:
-        if not self._verifier and self._latest and self._latest.image == task.image:
+        if not self._models and self._latest and self._latest.image == task.image:
             return self._candidates(task, self._latest)  # geometry needs no pixels
         settings = self._student.settings
         opening = open_picture(task.image, pages=settings.pages, dpi=settings.dpi, decode=False)
-        with await opening as picture:
+        with await opening as picture, ExitStack() as bills:
             load.hold(picture)
             self._latest = await self._cut(task, picture)
             made = self._candidates(task, self._latest)
-            if not self._verifier:
+            if not self._models:
                 return made
             load.requests = max(1, len(made.rows))
-            teacher = await _begin(self._teacher, task, picture) if self._teacher else None
-            verifier = await _begin(self._verifier, task, picture)
-            panel = Panel(task, teacher, verifier, self._options.recheck, self._options.seed)
+            searches = {}
+            for part, agent in self._models.items():
+                terms = bills.enter_context(self._ledger.paying(task.id, part))
+                searches[part] = await _begin(agent, task, picture, **terms)
+            sample = self._options.recheck, self._options.seed
+            panel = Panel(task, searches.get("teacher"), searches["verifier"], *sample)
             reviewed = await together(review(panel, tile) for tile in made.rows)
         rows = [tile for tile, dropped in reviewed if not dropped]
         checks = Counter(check for tile, _ in reviewed for check in tile.checks)
@@ -170,7 +171,7 @@ class _Labelling:
             made.considered += len(picked)
             for tile, candidate in picked:
                 name = f"{task.id}/{n}/{tile.id}"
-                if not self._teacher and (reason := doubt(task, tile.view)):
+                if "teacher" not in self._models and (reason := doubt(task, tile.view)):
                     made.dropped.append(Dropped(id=name, reason=reason))
                     continue
                 row = LabelledTile(
@@ -196,9 +197,9 @@ class _Labelling:
         return made
 
 
-async def _begin(agent: Agent, task: Task, picture: Picture) -> Search:
+async def _begin(agent: Agent, task: Task, picture: Picture, **terms: Any) -> Search:
     pages = await list_pages([picture], task.question)
-    return agent.begin(task.question, task.options, [picture], pages)
+    return agent.begin(task.question, task.options, [picture], pages, **terms)
 
 
 def _unfit(task: Task, source: Source) -> str | None:

@@ -8,28 +8,27 @@ from vps.background import wait
 from vps.errors import InputError
 from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.config import Plan
+from vps.evaluation.judging import by_rules
 from vps.evaluation.lines import Line
 from vps.evaluation.runner import Load, Runner
 from vps.images import Picture, open_picture
 from vps.models import Message, ToolCall, ToolSpec
 from vps.search import Agent
-from vps.search.conclusion import without_evidence
 from vps.search.episode import Episode
 from vps.search.grid import grid_tool
 from vps.search.pages import list_pages
 from vps.search.zoom import zoom_tool
 from vps.settings import Settings
-from vps.storage import locked
 from vps.supervision.episodes import EPISODES, Stored, held_run, roll_out
 from vps.supervision.examples import Example, keep_source, write_examples
 from vps.supervision.grounding import crops_and_overview, flaw, grounds_of, kinds, reported_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
 from vps.supervision.script import play
-from vps.supervision.split import VALIDATION_SHARE
-from vps.supervision.steps import Made, claim, run_step, with_splits
+from vps.supervision.split import VALIDATION_SHARE, with_splits
+from vps.supervision.steps import Made, run_step
 from vps.supervision.student import Student, student_agent
 from vps.supervision.teachers import Recipe, exact_script, guided_script, teaching
-from vps.tasks import Task, load_tasks, score_by_rules
+from vps.tasks import Task, load_tasks
 
 UNSEEN = "the evidence was not legible in what the student sees"
 
@@ -37,7 +36,7 @@ UNSEEN = "the evidence was not legible in what the student sees"
 def make_trajectories(
     source: str | Path,
     out: Path,
-    settings: Settings,
+    student: Settings,
     teacher: Agent | Path | None = None,
     recipe: Recipe | None = None,
     *,
@@ -45,12 +44,11 @@ def make_trajectories(
     validation: float = VALIDATION_SHARE,
     on_progress: OnProgress = silently,
 ) -> Manifest:
-    """`settings` are the student's. `teacher` is an agent to run, or the folder of a guided run;
-    without one, gold boxes and answers do its work."""
-    student, recipe = _student(settings), recipe or Recipe()
+    """`teacher` is an agent to run, or a guided run's folder; without one, gold boxes teach."""
+    agent, recipe = _student(student), recipe or Recipe()
     folder, described, shuffle_seed = out / EPISODES, None, 0
     if isinstance(teacher, Agent):
-        teacher = wait(teaching(teacher, student))
+        teacher = wait(teaching(teacher, agent))
         described = teacher.describe()
     elif teacher:
         folder, held = held_run(teacher)
@@ -59,32 +57,29 @@ def make_trajectories(
             raise InputError(f"{folder} is no guided run, so it cannot be restaged; use --teacher.")
     count = recipe.count(described["strategy"] if described else None)
     tasks = with_splits(load_tasks(source, seed=shuffle_seed), validation, limit)
+    options = recipe.model_dump(exclude={"replicates"})
     setup = Setup(
         step="trajectories",
-        options=recipe.model_dump() | {"repeats": count, "validation": validation},
+        options=options | {"repeats": count, "validation": validation},
         models={"teacher": described or "exact"},
-        student=Student.of(student),
+        student=Student.of(agent),
     )
     if isinstance(teacher, Agent):
-        with locked(out):
-            claim(out, setup)  # before any model is paid
         answered = {task.id for task in tasks if task.answer is not None}
         plan = Plan(replicates=count, seed=recipe.seed)
-        roll_out(source, tasks, answered, folder, teacher, plan, on_progress)
+        roll_out(source, tasks, answered, out, setup, teacher, plan, on_progress)
     stored = Stored(folder) if teacher else None
-    export = _Export(student, recipe, count, stored, out)
-    step = run_step(
+    return run_step(
         out,
         setup,
         tasks,
-        export.task,
+        _Export(agent, recipe, count, stored, out).task,
         Example,
         lambda rows: write_examples(out, rows),
         runner=Runner(4),
-        drawn_from=stored.digest if stored else None,
+        drawn_from=stored.digest if stored else lambda _: b"",
         on_progress=on_progress,
     )
-    return wait(step)
 
 
 def _student(settings: Settings) -> Agent:
@@ -124,14 +119,11 @@ class _Export:
             if self.stored:
                 lines = self.stored.of(task, picture.source, count)
             for repeat, line in enumerate(lines, 1):
-                name, episode = (
-                    f"{task.id}/{repeat}",
-                    await self._judged(task, picture, repeat, line),
-                )
+                name = f"{task.id}/{repeat}"
+                episode = await self._judged(task, picture, repeat, line)
                 if isinstance(episode, str):
-                    made.dropped.append(
-                        Dropped(id=name, reason=episode, detail=task.category or "")
-                    )
+                    category = task.category or ""
+                    made.dropped.append(Dropped(id=name, reason=episode, detail=category))
                     continue
                 messages = self._portable(episode.messages)
                 if any(row.messages == messages for row in made.rows):
@@ -181,7 +173,7 @@ class _Export:
             return reason
         if grounds and not (grounds.shown_in(views) and (task.boxes or episode.steps)):
             return UNSEEN
-        if not line and not score_by_rules(task, without_evidence(episode.outcome.reply)).correct:
+        if not line and not by_rules(task, episode.outcome.reply).correct:
             return "the gold answer does not read back as right"
         return episode
 

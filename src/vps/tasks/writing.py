@@ -1,24 +1,30 @@
-"""A Task as a row of our own task file, which `load_tasks` reads back as the same Task."""
+"""Our own task file, which `load_tasks` reads back as the same Tasks."""
 
-import os
+import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from vps.storage import relative_path, replacing
 from vps.tasks.task import Task
 
 
-def task_row(task: Task, folder: Path) -> dict[str, Any]:
-    """For a file in `folder`. The task's image must have a path."""
-    if not isinstance(task.image, Path):
-        raise ValueError(f"the image of {task.id} has no file")
-    # The file itself may be a link into the hub's nameless blobs.
-    image = os.path.relpath(task.image.parent.resolve() / task.image.name, folder.resolve())
+def write_tasks(folder: Path, tasks: Iterable[tuple[Task, str | None]]) -> None:
+    """Writes tasks.jsonl. A task whose image has no file comes with its copy's name in images/."""
+    with replacing(folder / "tasks.jsonl") as file:
+        for task, copy in tasks:
+            image = folder / "images" / copy if copy else task.image
+            assert isinstance(image, Path)
+            print(json.dumps(_row(task, relative_path(image, folder)), default=str), file=file)
+
+
+def _row(task: Task, image: str) -> dict[str, Any]:
     answer = task.answer
     if answer and any(answer.lower() == option.lower().strip(" .()") for option in task.options):
         answer = f"({answer})"
     row = {
         "id": task.id,
-        "image": Path(image).as_posix(),
+        "image": image,
         "question": task.question,
         "options": task.options,
         "answer": answer,

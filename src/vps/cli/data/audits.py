@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from vps.cli.console import out as stdout
-from vps.cli.console import plain, remarks
+from vps.cli.console import remarks
 from vps.cli.flags import JsonFlag
 
 app = typer.Typer()
@@ -38,10 +38,10 @@ def overlap(
         more = found.model_dump(include={"cells", "runs"}) if pool or benchmark or run else {}
         print(json.dumps(found.total.model_dump() | more))
     else:
-        stdout.print(plain(as_text(overlap_tables(found))))
+        stdout.print(as_text(overlap_tables(found)))
     if out:
         write_overlap(found, out.expanduser())
-        remarks.print(plain(f"Wrote {out}."))
+        remarks.print(f"Wrote {out}.")
 
 
 @app.command()
@@ -64,9 +64,9 @@ def box_audit(
     if as_json:
         print(json.dumps(audit.model_dump(include={"overall", "sources"})))
     else:
-        stdout.print(plain(box_table(audit).text()))
+        stdout.print(box_table(audit).text())
     for reason, count in Counter(row.reason for row in audit.skipped).most_common():
         remarks.print(f"Skipped {count:,}: {reason}.")
     if out:
         wait(write_box_audit(audit, a, b, out.expanduser(), worst))
-        remarks.print(plain(f"The worst cases are in {out / 'worst.html'}."))
+        remarks.print(f"The worst cases are in {out / 'worst.html'}.")

@@ -24,8 +24,8 @@ def difficulty(
     ],
     out: OutFlag,
     flags: Flags,
-    repeats: Annotated[
-        int | None, Option("--repeats", "-k", min=2, help="Rollouts of each prompt (default 4).")
+    replicates: Annotated[
+        int | None, Option("--replicates", "-k", min=2, help="Rollouts of each prompt (default 4).")
     ] = None,
     keep: Annotated[
         list[str] | None, Option(help="all-wrong, mixed (default) or all-correct; repeatable.")
@@ -37,7 +37,6 @@ def difficulty(
     validation: ValidationFlag = 0.1,
 ) -> None:
     """Sort prompts by how often the model gets them right, and keep those worth training on."""
-    from vps.background import wait
     from vps.settings import load_settings
     from vps.supervision.difficulty import BANDS, Filter, filter_tasks, filter_tiles, player
     from vps.supervision.examples import TILES
@@ -45,7 +44,7 @@ def difficulty(
     if unknown := set(keep or ()) - set(BANDS):
         raise InputError(f"--keep takes {', '.join(BANDS)}, not {min(unknown)!r}.")
     options = Filter(
-        repeats=repeats, keep=[b for b in BANDS if b in (keep or ["mixed"])], seed=seed
+        replicates=replicates, keep=[b for b in BANDS if b in (keep or ["mixed"])], seed=seed
     )
     limit, path, out = flags.pop("limit", None), Path(prompts).expanduser(), out.expanduser()
     if stored and flags:
@@ -53,9 +52,9 @@ def difficulty(
     with progress_bar() as show:
         if path.name == TILES or (path / TILES).exists():
             settings = load_settings(**flags)
-            if stored or limit or settings.budget.model_dump(exclude_none=True):
+            if stored or limit or (settings.max_cost, settings.max_tokens) != (None, None):
                 raise InputError("--from, --limit and budgets are for tasks, not for tiles.")
-            manifest = wait(filter_tiles(path, out, player(settings, "reader"), options, show))
+            manifest = filter_tiles(path, out, player(settings, "reader"), options, show)
         else:
             rollouts = stored.expanduser() if stored else player(load_settings(**flags), "model")
             manifest = filter_tasks(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from vps.cli.console import out, plain, remarks
+from vps.cli.console import out, remarks
 
 if TYPE_CHECKING:
     from vps.supervision.manifest import Manifest
@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 def conclude(manifest: "Manifest", folder: Path) -> None:
     """Prints the counts, and exits with 1 if some tasks are still to do."""
-    out.print(plain(str(manifest)))
-    remarks.print(plain(f"Wrote {folder}."))
+    out.print(str(manifest))
+    remarks.print(f"Wrote {folder}.")
     if manifest.unfinished:
         first = manifest.unfinished[0]
-        remarks.print(plain(f"The same command tries the rest again. {first.id}: {first.reason}"))
+        remarks.print(f"The same command tries the rest again. {first.id}: {first.reason}")
         raise typer.Exit(1)

@@ -8,7 +8,6 @@ import typer
 from typer import Option
 
 from vps.cli.console import out as stdout
-from vps.cli.console import plain
 from vps.errors import InputError
 
 app = typer.Typer()
@@ -47,4 +46,4 @@ def synth(
         labels=labels or (),
         categories=category or (),
     )
-    stdout.print(plain(str(table)))
+    stdout.print(str(table))

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from vps.cli.data.flags import NAMED, ValidationFlag
 from vps.cli.data.reporting import conclude
-from vps.cli.flags import CONFIG, Flags, OutFlag, with_flags
+from vps.cli.flags import BUDGET, CONFIG, Flags, OutFlag, with_flags
 from vps.cli.running import progress_bar
 from vps.errors import InputError
 
@@ -16,7 +16,7 @@ app = typer.Typer()
 
 
 @app.command()
-@with_flags("reader", "strategy", "concurrency", *CONFIG, "limit")
+@with_flags("reader", "strategy", "concurrency", *CONFIG, *BUDGET, "limit")
 def tasks(
     source: Annotated[
         str, Argument(help="Tasks, ZwZ-RL-VQA, VisualProbe or COCO labels: a path or a hub name.")
@@ -34,7 +34,6 @@ def tasks(
     seed: Annotated[int, Option(help="Picks questions, wordings and the order of options.")] = 0,
 ) -> None:
     """Make a task file with boxes and a leak-free split from a data set or detection labels."""
-    from vps.background import wait
     from vps.search import Agent
     from vps.supervision.naming import settings_of
     from vps.supervision.sources import import_tasks
@@ -44,7 +43,7 @@ def tasks(
         raise InputError("The flags for models and search are a teacher's; name it with --teacher.")
     out = out.expanduser()
     with progress_bar() as show:
-        importing = import_tasks(
+        manifest = import_tasks(
             source,
             out,
             images=images,
@@ -55,5 +54,4 @@ def tasks(
             limit=limit,
             on_progress=show,
         )
-        manifest = wait(importing)
     conclude(manifest, out)

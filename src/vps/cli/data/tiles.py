@@ -7,20 +7,24 @@ from typer import Argument, Option
 
 from vps.cli.data.flags import NAMED, DecimalsFlag, ValidationFlag
 from vps.cli.data.reporting import conclude
-from vps.cli.flags import MODELS, Flags, OutFlag, with_flags
+from vps.cli.flags import BUDGET, MODELS, Flags, OutFlag, with_flags
 from vps.cli.running import progress_bar
+from vps.geometry import LARGEST_GRID, SMALLEST_GRID
 
 app = typer.Typer()
 
 
 @app.command()
-@with_flags(*MODELS, "preset", "limit")
+@with_flags(*MODELS, *BUDGET, "preset", "limit")
 def tiles(
     tasks: Annotated[str, Argument(help="Tasks with boxes: a file, a folder or a hub name.")],
     out: OutFlag,
     flags: Flags,
     grid: Annotated[
-        list[int] | None, Option(min=3, max=8, help="The n of a grid (default 4); repeatable.")
+        list[int] | None,
+        Option(
+            min=SMALLEST_GRID, max=LARGEST_GRID, help="The n of a grid (default 4); repeatable."
+        ),
     ] = None,
     all_positives: Annotated[
         bool, Option("--all-positives", help="Every tile that touches a target, not two.")
@@ -48,9 +52,7 @@ def tiles(
     from vps.supervision.examples import read_tiles
     from vps.supervision.naming import labellers
     from vps.supervision.sheet import write_sheet
-    from vps.supervision.steps import with_splits
     from vps.supervision.tiles import TileOptions, label_tiles
-    from vps.tasks import load_tasks
 
     limit = flags.pop("limit", None)
     student = load_settings(**flags)
@@ -64,8 +66,16 @@ def tiles(
     )
     models, out = labellers(teacher, verifier, student.concurrency), out.expanduser()
     with progress_bar() as show:
-        chosen = with_splits(load_tasks(tasks), validation, limit)
-        manifest = wait(label_tiles(chosen, out, student, options, **models, on_progress=show))
+        manifest = label_tiles(
+            tasks,
+            out,
+            student,
+            options,
+            **models,
+            limit=limit,
+            validation=validation,
+            on_progress=show,
+        )
     if sheet and manifest.kept:
         wait(write_sheet(out / "sheet.jpg", list(read_tiles(out)), sheet, seed))
     conclude(manifest, out)

@@ -11,6 +11,7 @@ from vps.cli.data.flags import DecimalsFlag, ValidationFlag
 from vps.cli.data.reporting import conclude
 from vps.cli.flags import BUDGET, MODELS, Flags, OutFlag, with_flags
 from vps.errors import InputError
+from vps.geometry import LARGEST_GRID, SMALLEST_GRID
 
 app = typer.Typer()
 _TEACHER = "Teacher"
@@ -34,11 +35,14 @@ def trajectories(
         Path | None,
         Option("--from", help="Restage this guided run; run no model.", rich_help_panel=_TEACHER),
     ] = None,
-    repeats: Annotated[
+    replicates: Annotated[
         int | None,
-        Option("--repeats", "-k", min=1, help="Episodes a task: 4 if a model steers, else 1."),
+        Option("--replicates", "-k", min=1, help="Episodes a task: 4 if a model steers, else 1."),
     ] = None,
-    grid: Annotated[int, Option(min=3, max=8, help="The grid's n, where no model chooses.")] = 4,
+    grid: Annotated[
+        int,
+        Option(min=SMALLEST_GRID, max=LARGEST_GRID, help="The grid's n, where no model chooses."),
+    ] = 4,
     noise: Annotated[
         float, Option(min=0, max=1, help="The exact reader's false reports a grid; shifts boxes.")
     ] = 0,
@@ -57,7 +61,7 @@ def trajectories(
     student, agent = load_settings(**flags), None
     if stored and (teacher or guided):
         raise InputError("--from runs no model; leave out --teacher and --guided.")
-    if not (teacher or guided) and flags.keys() & {"judge", "budget"}:
+    if not (teacher or guided) and flags.keys() & {"judge", *BUDGET}:
         raise InputError("A judge and a budget are for a teacher; name one with --teacher.")
     if teacher or guided:
         own = settings_of(teacher, concurrency=student.concurrency) if teacher else Settings()
@@ -68,7 +72,7 @@ def trajectories(
             out.expanduser(),
             student,
             stored.expanduser() if stored else agent,
-            Recipe(repeats=repeats, grid=grid, noise=noise, decimals=decimals, seed=seed),
+            Recipe(replicates=replicates, grid=grid, noise=noise, decimals=decimals, seed=seed),
             limit=limit,
             validation=validation,
             on_progress=on_progress,

@@ -4,24 +4,40 @@ import base64
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-import jinja2
 from PIL import Image, ImageDraw
 
 from vps.errors import InputError
 from vps.evaluation.tables import Table, number
 from vps.geometry import Box, enclosing
 from vps.images import Picture, Region, View, open_picture
-from vps.storage import replacing
+from vps.storage import Journal, replacing
 from vps.supervision.audits.boxes import BoxAudit, Case, is_bare
-from vps.supervision.audits.folders import audit_folder
 from vps.supervision.derive import answer_of
-from vps.supervision.manifest import Manifest
+from vps.supervision.manifest import Manifest, Setup
+from vps.supervision.steps import claimed
 from vps.tasks import Task, load_tasks
 from vps.tasks.loading import locate
+from vps.viewer.page import render
 
-COLOURS = {"a": "#ff2d7a", "b": "#00c8ff"}
+COLOURS = {"A": "#ff2d7a", "B": "#00c8ff"}
 PANEL = 420  # pixels along a picture's longer side
+_STYLES = [
+    ".panels { display: flex; flex-wrap: wrap; gap: 12px } img { max-width: 100% }",
+    *(
+        f".{side} {{ border-left: 1em solid {c}; padding-left: 6px }}"
+        for side, c in COLOURS.items()
+    ),
+]
+
+
+class _Card(NamedTuple):
+    case: Case
+    question: str = ""
+    answer: str = ""
+    note: str = ""
+    panels: dict[str, str] = {}  # noqa: RUF012
 
 
 def box_table(audit: BoxAudit) -> Table:
@@ -46,12 +62,12 @@ async def write_box_audit(
     tasks = _tasks([a, b], {case.id for case in shown})
     cards = [await _card(case, tasks.get(case.id)) for case in shown]
     template = Path(__file__).with_name("sheet.html.jinja").read_text(encoding="utf-8")
-    page = jinja2.Template(template, autoescape=True)
-    with audit_folder(out, "box-audit"):
+    table = box_table(audit)
+    page = render(template, styles=_STYLES, title="Box audit", a=a, b=b, table=table, cards=cards)
+    with claimed(out, Setup(step="box-audit")):
         with replacing(out / "worst.html") as file:
-            file.write(page.render(a=a, b=b, table=box_table(audit), cards=cards, colours=COLOURS))
-        with replacing(out / "cases.jsonl") as file:
-            file.writelines(case.model_dump_json() + "\n" for case in audit.cases)
+            file.writelines(page)
+        Journal(out / "cases.jsonl", Case).replace(audit.cases)
         rows = len(audit.cases) + len(audit.skipped)
         Manifest(
             step="box-audit",
@@ -70,11 +86,11 @@ def _tasks(sources: Sequence[str | Path], ids: set[str]) -> dict[str, Task]:
     return {}
 
 
-async def _card(case: Case, task: Task | None) -> dict[str, object]:
+async def _card(case: Case, task: Task | None) -> _Card:
     """The whole picture, then each side's boxes enlarged: they may be tiny and far apart."""
     if task is None:
-        return {"case": case, "note": "Neither labelling names the image."}
-    card = {"case": case, "question": task.question, "answer": answer_of(task)}
+        return _Card(case, note="Neither labelling names the image.")
+    card = _Card(case, task.question, answer_of(task) or "")
     try:
         with await open_picture(task.image, pages="1") as picture:
             whole = picture.source.pages[1].box
@@ -82,9 +98,11 @@ async def _card(case: Case, task: Task | None) -> dict[str, object]:
             for side, boxes in {"A": case.a, "B": case.b}.items():
                 side_length = max(96, 2 * max((around := enclosing(boxes)).size))
                 crops[side] = around.grown(side_length, side_length, whole)
-            return card | {"panels": {k: await _panel(picture, v, case) for k, v in crops.items()}}
+            return card._replace(
+                panels={k: await _panel(picture, v, case) for k, v in crops.items()}
+            )
     except InputError as error:
-        return card | {"note": str(error)}
+        return card._replace(note=str(error))
 
 
 async def _panel(picture: Picture, crop: Box, case: Case) -> str:
@@ -93,7 +111,7 @@ async def _panel(picture: Picture, crop: Box, case: Case) -> str:
         region=Region(source=picture.source.id, page=1, box=crop), size=crop.size.scaled(scale)
     )
     image = Image.fromarray(await picture.pixels(view))
-    for side, boxes in {"a": case.a, "b": case.b}.items():
+    for side, boxes in {"A": case.a, "B": case.b}.items():
         for box in boxes:
             x1, y1, x2, y2 = ((e - at) * scale for e, at in zip(box, crop[:2] * 2, strict=True))
             outside = x1 - 3, y1 - 3, x2 + 2, y2 + 2

@@ -4,11 +4,11 @@ import re
 from pathlib import Path
 
 from vps.evaluation.tables import Table, number, signed
-from vps.storage import replacing, writing
-from vps.supervision.audits.folders import audit_folder
-from vps.supervision.audits.overlap import Exclusion, Overlap, Sensitivity, Tally
+from vps.storage import Journal, replacing, writing
+from vps.supervision.audits.overlap import Exclusion, Overlap, Pair, Sensitivity, Tally
 from vps.supervision.copies import NEAR
-from vps.supervision.manifest import Dropped, Manifest
+from vps.supervision.manifest import Dropped, Manifest, Setup
+from vps.supervision.steps import claimed
 
 PAIRS_SHOWN = 20
 
@@ -53,7 +53,7 @@ def _accuracies(run: Sensitivity) -> list[str]:
 def write_overlap(overlap: Overlap, out: Path) -> None:
     """Exclusion lists for `--exclude`, every pair, the figures and a manifest."""
     lists = _by_file_name([*overlap.benchmarks, *(run.excluded for run in overlap.runs)])
-    with audit_folder(out, "overlap"):
+    with claimed(out, Setup(step="overlap")):
         with writing(out):  # an earlier audit's lists must not pass for this one's
             for old in [*out.glob("*.rgb.txt"), *out.glob("*.phash.txt")]:
                 old.unlink()
@@ -61,8 +61,7 @@ def write_overlap(overlap: Overlap, out: Path) -> None:
             for kind, ids in {"rgb": exclusion.rgb, "phash": exclusion.phash}.items():
                 with replacing(out / f"{stem}.{kind}.txt") as file:
                     file.writelines(f"{row}\n" for row in ids)
-        with replacing(out / "pairs.jsonl") as file:
-            file.writelines(pair.model_dump_json() + "\n" for pair in overlap.pairs)
+        Journal(out / "pairs.jsonl", Pair).replace(overlap.pairs)
         with replacing(out / "overlap.json") as file:
             print(overlap.model_dump_json(exclude={"pairs"}, indent=2), file=file)
         _manifest(overlap, lists).write(out)

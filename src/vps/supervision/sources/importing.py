@@ -15,20 +15,20 @@ from vps.geometry import Box
 from vps.images import open_picture
 from vps.images.picture import page_sizes
 from vps.search import Agent
-from vps.storage import locked
 from vps.supervision.copies import Gallery
 from vps.supervision.derive import LOOSE
-from vps.supervision.examples import Split, write_tasks
+from vps.supervision.examples import Split
 from vps.supervision.manifest import Dropped, Manifest, Setup
 from vps.supervision.sources.detections import detection_drafts
 from vps.supervision.sources.drafts import LABELLED_SIZE, Drafts
 from vps.supervision.sources.proposing import Proposer
 from vps.supervision.sources.zwz import is_zwz, zwz_drafts
 from vps.supervision.split import VALIDATION_SHARE, split_readable
-from vps.supervision.steps import Made, claim, run_step
+from vps.supervision.steps import Made, claimed, run_step
 from vps.tasks import Task, TaskSet, load_tasks
 from vps.tasks.coco import is_coco
 from vps.tasks.loading import locate
+from vps.tasks.writing import write_tasks
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class _Labels(BaseModel):
     copy_name: str | None = None  # in `images`, of an image that had no file
 
 
-async def import_tasks(
+def import_tasks(
     source: str | Path,
     out: Path,
     *,
@@ -63,10 +63,8 @@ async def import_tasks(
     setup = Setup(step="tasks", options=options)
     proposer = Proposer(teacher, out) if teacher else None
     if proposer:
-        await proposer.prepare()
         setup.models, setup.prompts = proposer.describe()
-    with locked(out):
-        claim(out, setup)
+    with claimed(out, setup):
         drafts = _read(path, images, out, per_image, seed, limit)
     with Gallery(on_progress) as gallery:
         sides, unreadable = split_readable(islice(drafts.read(), limit), validation, gallery)
@@ -85,7 +83,7 @@ async def import_tasks(
         Dropped(id=name, reason="its image cannot be read", detail=str(error))
         for name, error in unreadable.items()
     ]
-    manifest = await run_step(
+    manifest = run_step(
         out,
         setup,
         TaskSet(drafts.format, None, len(sides), 0, readable),

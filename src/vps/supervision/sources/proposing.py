@@ -4,21 +4,24 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from vps.background import wait
 from vps.errors import InputError, ModelFailure, Outage
 from vps.evaluation.judging import Judge, by_rules
 from vps.evaluation.lines import Verdict
 from vps.evaluation.pacing import follower
 from vps.evaluation.runner import Load, Runner
 from vps.geometry import Box
-from vps.images import Picture, open_picture
+from vps.images import open_picture
 from vps.search import Agent
 from vps.search.episode import Episode, Tile
 from vps.search.finding.merging import overlap
 from vps.search.finding.scale import crop_around
 from vps.search.pages import list_pages
 from vps.search.readers import read_tile
+from vps.search.spending import CapReached
 from vps.search.state import Search, together
 from vps.storage import Journal
+from vps.supervision.paying import Ledger, lowest_caps
 from vps.tasks import Task
 
 MOST_BOXES = 4
@@ -42,11 +45,11 @@ class Proposer:
         plain = agent.settings.model_copy(update={"strategy": "grid", "tools": []})
         self._checker = Agent(plain, main=agent.main, reader=agent.main)
         self._judge = Judge(agent.main, agent.settings, Journal(out / ".verdicts.jsonl", Verdict))
-
-    async def prepare(self) -> None:
-        await self.agent.prepare()
-        await self._checker.prepare()
-        self.runner = Runner(self.agent.main.concurrency)
+        wait(agent.prepare())
+        wait(self._checker.prepare())
+        self.runner = Runner(agent.main.concurrency)
+        models = [agent.main, *[agent.reader] * agent.has_readers]
+        self._ledger = self._judge.spending = Ledger(out, lowest_caps(agent.settings), models)
 
     def describe(self) -> tuple[dict[str, Any], dict[str, str]]:
         """The models by part, and the prompts."""
@@ -58,19 +61,16 @@ class Proposer:
         with await open_picture(task.image, pages="1", dpi=self.agent.settings.dpi) as picture:
             load.hold(picture)
             follow = follower(self.agent, self.runner, load)
-            episode = await self.agent.run(
-                task.question, [picture], options=task.options, on_event=follow
-            )
-            if episode.outcome.status == "failed":
-                kind = Outage if episode.outcome.stop == "outage" else ModelFailure
-                raise kind(str(episode.outcome.reason))
-            return await self._checked(task, picture, episode)
+            asked, pages = task.question, await list_pages([picture], task.question)
+            with self._ledger.paying(task.id, on_event=follow) as terms:
+                episode = await self.agent.run(asked, [picture], options=task.options, **terms)
+                _raise_unless_fair(episode)
+                search = self._checker.begin(asked, task.options, [picture], pages, **terms)
+                return await self._checked(task, episode, search)
 
-    async def _checked(self, task: Task, picture: Picture, episode: Episode) -> Proposal:
-        pages = await list_pages([picture], task.question)
-        search = self._checker.begin(task.question, task.options, [picture], pages)
+    async def _checked(self, task: Task, episode: Episode, search: Search) -> Proposal:
         search.budget.lift()
-        largest = LARGEST_SHARE * pages[1].whole.box.area
+        largest = LARGEST_SHARE * search.pages[1].whole.box.area
         proposed = [e.box for e in episode.outcome.evidence if e.box.area <= largest][:MOST_BOXES]
         checks = await together(self._check(task, episode, search, box) for box in proposed)
         boxes: list[Box] = []
@@ -111,5 +111,17 @@ class Proposer:
         if task.options or not self.agent.main.family.writes_json:
             return False
         if (score := await self._judge.judge(task, reply)) is None:
-            raise ModelFailure(str(self._judge.trouble))
+            raise (CapReached if self._ledger.reached else ModelFailure)(str(self._judge.trouble))
         return score.correct
+
+
+def _raise_unless_fair(episode: Episode) -> None:
+    """A task is dropped only after a whole search, and not because a tile met an outage."""
+    outcome = episode.outcome
+    if outcome.stop == "budget":
+        raise CapReached(str(outcome.reason))
+    lost = next((call.error for call in episode.calls if call.outage), None)
+    if lost or outcome.stop == "outage":
+        raise Outage(str(lost or outcome.reason))
+    if outcome.status == "failed":
+        raise ModelFailure(str(outcome.reason))

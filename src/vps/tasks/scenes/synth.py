@@ -7,8 +7,9 @@ from pathlib import Path
 from random import Random
 from typing import Any
 
-from vps.errors import InputError
+from vps.errors import InputError, writing
 from vps.geometry import Size
+from vps.storage import replacing
 from vps.tasks.scenes.pen import Label
 from vps.tasks.scenes.photos import photo_theme
 from vps.tasks.scenes.questions import KINDS, Kind
@@ -59,23 +60,19 @@ def synthesize(
     kinds = [(name, known[name]) for name in categories] or KINDS
     theme = photo_theme(photos, labels) if photos else Theme()
     per_scene = min(per_scene, len(theme.names))
-    table, unfinished = out / "tasks.jsonl", out / "tasks.jsonl.part"
-    if table.exists():
+    if (table := out / "tasks.jsonl").exists():
         raise InputError(f"{table} exists already; remove it or choose another --out.")
-    try:
-        (out / "images").mkdir(parents=True, exist_ok=True)
-        with unfinished.open("w", encoding="utf-8") as file:
-            for first in range(0, count, per_scene):
-                numbers = range(first, min(count, first + per_scene))
-                name = f"images/scene-{seed}-{first // per_scene:04}.jpg"
-                scene = Scene(theme, size, detail, Random(f"{seed}:{first}"))
-                for number, row in _ask(scene, numbers, kinds):
-                    row = {"id": f"{seed}-{number:05}", "image": name, **row, "version": VERSION}
-                    print(json.dumps(row), file=file)
-                scene.save(out / name)
-        return unfinished.replace(table)
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror or error}.") from None
+    with replacing(table) as file, writing(out):
+        (out / "images").mkdir(exist_ok=True)
+        for first in range(0, count, per_scene):
+            numbers = range(first, min(count, first + per_scene))
+            name = f"images/scene-{seed}-{first // per_scene:04}.jpg"
+            scene = Scene(theme, size, detail, Random(f"{seed}:{first}"))
+            for number, row in _ask(scene, numbers, kinds):
+                row = {"id": f"{seed}-{number:05}", "image": name, **row, "version": VERSION}
+                print(json.dumps(row), file=file)
+            scene.save(out / name)
+    return table
 
 
 def _ask(scene: Scene, numbers: range, kinds: Sequence[Kind]) -> list[tuple[int, dict[str, Any]]]:

@@ -12,8 +12,7 @@ from vps.images import Source, open_picture
 from vps.models import seed_of
 from vps.models.local.lineage import Pool, read_lineage
 from vps.supervision.examples import Split, read_tiles
-from vps.supervision.split import copies_among
-from vps.supervision.steps import with_splits
+from vps.supervision.split import copies_among, with_splits
 from vps.tasks import Task, load_tasks
 from vps.training.grpo.config import GrpoConfig
 from vps.training.rollouts.groups import Prompt
