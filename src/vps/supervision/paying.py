@@ -3,16 +3,20 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from pydantic import BaseModel
 
 from vps.errors import Outage
+from vps.images import Picture
 from vps.models import Model, Usage
+from vps.search import Agent, Search
 from vps.search.episode import Event, ModelCall
+from vps.search.pages import list_pages
 from vps.search.spending import CapReached, Spending
 from vps.settings import Settings
 from vps.storage import Journal, digest
+from vps.tasks import Task
 
 SPENT = ".spent.jsonl"
 
@@ -21,6 +25,24 @@ class _Charge(BaseModel):
     version: Literal[1] = 1
     model: str
     usage: Usage
+
+
+class Terms(TypedDict):
+    """What puts a search under a ledger, as keywords of `Agent.run`."""
+
+    spending: Spending
+    earlier: list[ModelCall]
+    on_event: Callable[[Event], None]
+
+
+async def begin(agent: Agent, task: Task, picture: Picture, terms: Terms | None = None) -> Search:
+    """A search of `task` that the caller steers."""
+    pages, on_event = await list_pages([picture], task.question), terms and terms["on_event"]
+    search = agent.begin(task.question, task.options, [picture], pages, on_event=on_event)
+    if terms:
+        search.spending = terms["spending"]
+        search.reuse(terms["earlier"])
+    return search
 
 
 def lowest_caps(*settings: Settings) -> dict[str, Any]:
@@ -47,8 +69,8 @@ class Ledger(Spending):
     @contextmanager
     def paying(
         self, *key: str, on_event: Callable[[Event], None] = lambda _: None
-    ) -> Iterator[dict[str, Any]]:
-        """Keywords for an agent's searches. If they are cut short, no call is paid for twice."""
+    ) -> Iterator[Terms]:
+        """If the searches on these terms are cut short, none of their calls is paid for twice."""
         saved = Journal(self._out / f".unfinished/{digest(*key)}.jsonl", ModelCall)
         earlier = list(saved)
         calls = {id(call): call for call in earlier}

@@ -15,11 +15,11 @@ from vps.search import Agent
 from vps.search.answers import letter
 from vps.search.episode import Episode, Event, Record, Step
 from vps.search.finding.merging import Sighting, surely_same_objects
-from vps.search.pages import list_pages
 from vps.search.report import place
 from vps.search.state import Search
 from vps.supervision.derive import nothing
 from vps.supervision.grounding import Grounds, crops_and_overview
+from vps.supervision.paying import begin
 from vps.supervision.reading import taught_reply
 from vps.tasks import Task
 
@@ -43,8 +43,7 @@ async def play(
     student: Agent, task: Task, picture: Picture, script: Script, decimals: int
 ) -> Episode:
     """No model is called and no pixel is drawn. `decimals` are those of the reader's boxes."""
-    pages = await list_pages([picture], task.question)
-    search = student.begin(task.question, task.options, [picture], pages)  # a copy to write from
+    search = await begin(student, task, picture)  # a copy to write from
 
     def read(request: Request) -> str:
         (view,) = request.messages[0].views

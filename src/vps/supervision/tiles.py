@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
@@ -16,8 +16,7 @@ from vps.images import Picture, Source, open_picture
 from vps.search import Agent
 from vps.search.episode import Tile
 from vps.search.grid import grid_tiles
-from vps.search.pages import list_pages
-from vps.search.state import Search, together
+from vps.search.state import together
 from vps.settings import Section, Settings
 from vps.supervision import hints
 from vps.supervision.candidates import Sought, pick_candidates
@@ -31,7 +30,7 @@ from vps.supervision.derive import (
 )
 from vps.supervision.examples import LabelledTile, keep_source, write_examples, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
-from vps.supervision.paying import Ledger, lowest_caps
+from vps.supervision.paying import Ledger, begin, lowest_caps
 from vps.supervision.reading import coarsened, reader_example
 from vps.supervision.split import VALIDATION_SHARE, with_splits
 from vps.supervision.steps import Made, run_step
@@ -132,7 +131,7 @@ class _Labelling:
             searches = {}
             for part, agent in self._models.items():
                 terms = bills.enter_context(self._ledger.paying(task.id, part))
-                searches[part] = await _begin(agent, task, picture, **terms)
+                searches[part] = await begin(agent, task, picture, terms)
             sample = self._options.recheck, self._options.seed
             panel = Panel(task, searches.get("teacher"), searches["verifier"], *sample)
             reviewed = await together(review(panel, tile) for tile in made.rows)
@@ -146,7 +145,7 @@ class _Labelling:
         )
 
     async def _cut(self, task: Task, picture: Picture) -> _Grids:
-        search = await _begin(self._student, task, picture)
+        search = await begin(self._student, task, picture)
         whole = next(iter(search.pages.values())).whole
         tiles = {n: grid_tiles(search, whole, n) for n in self._options.grids}
         return _Grids(task.image, await keep_source(picture, self._out), tiles)
@@ -195,11 +194,6 @@ class _Labelling:
                 made.rows.append(row)
         made.counts = _kinds(made.rows)
         return made
-
-
-async def _begin(agent: Agent, task: Task, picture: Picture, **terms: Any) -> Search:
-    pages = await list_pages([picture], task.question)
-    return agent.begin(task.question, task.options, [picture], pages, **terms)
 
 
 def _unfit(task: Task, source: Source) -> str | None:

@@ -14,14 +14,12 @@ from vps.geometry import Box
 from vps.images import open_picture
 from vps.search import Agent
 from vps.search.episode import Episode, Tile
-from vps.search.finding.merging import overlap
 from vps.search.finding.scale import crop_around
-from vps.search.pages import list_pages
 from vps.search.readers import read_tile
 from vps.search.spending import CapReached
 from vps.search.state import Search, together
 from vps.storage import Journal
-from vps.supervision.paying import Ledger, lowest_caps
+from vps.supervision.paying import Ledger, begin, lowest_caps
 from vps.tasks import Task
 
 MOST_BOXES = 4
@@ -61,11 +59,12 @@ class Proposer:
         with await open_picture(task.image, pages="1", dpi=self.agent.settings.dpi) as picture:
             load.hold(picture)
             follow = follower(self.agent, self.runner, load)
-            asked, pages = task.question, await list_pages([picture], task.question)
             with self._ledger.paying(task.id, on_event=follow) as terms:
-                episode = await self.agent.run(asked, [picture], options=task.options, **terms)
+                episode = await self.agent.run(
+                    task.question, [picture], options=task.options, **terms
+                )
                 _raise_unless_fair(episode)
-                search = self._checker.begin(asked, task.options, [picture], pages, **terms)
+                search = await begin(self._checker, task, picture, terms)
                 return await self._checked(task, episode, search)
 
     async def _checked(self, task: Task, episode: Episode, search: Search) -> Proposal:
@@ -75,7 +74,7 @@ class Proposer:
         checks = await together(self._check(task, episode, search, box) for box in proposed)
         boxes: list[Box] = []
         for box in checks:
-            if isinstance(box, Box) and all(overlap(box, other) < 0.5 for other in boxes):
+            if isinstance(box, Box) and all(box.iou(other) < 0.5 for other in boxes):
                 boxes.append(box)
         failures = [check for check in checks if isinstance(check, str)]
         counts = Counter({"boxes proposed": len(proposed), "boxes rejected": len(failures)})
