@@ -134,5 +134,5 @@ def _checked(source: object, name: str, seed: int | None, read: Callable[[], Row
     if not ids:
         raise InputError(f"{source} holds no tasks.")
     if first_is_right == choices >= 10:
-        log.warning("The right option is always A in %s, which flatters most models.", source)
+        log.warning("The right option is always A in %s; evaluate it with --circular.", source)
     return TaskSet(name, seed, len(ids), unanswered, lambda: (task for _, task in read()))
