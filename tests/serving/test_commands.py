@@ -47,3 +47,8 @@ def test_an_environment_without_pip_is_told_to_use_uv(monkeypatch):
     monkeypatch.setitem(sys.modules, "pip", None)
     with pytest.raises(InputError, match=r"uv pip install '\S+\[mcp\]' --python "):
         require_extra("mcp", "no_such_module", needed_by="vps mcp")
+
+
+def test_a_server_refuses_at_the_start_a_cap_that_it_cannot_count(cli, model):
+    done = cli("serve", "--port", 0, "-m", model.server.model, "--set", "max_cost=1", timeout=60)
+    assert done.returncode == 2 and "needs the prices" in done.stderr

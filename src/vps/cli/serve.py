@@ -47,6 +47,7 @@ def serve(
         if agent.main.in_process:
             raise
         remarks.print(str(outage))  # its server may only be slower to start than this one
+    agent.spending()  # refuses a cap on cost without prices now, and not at every request
     admission = Admission(max_requests)
     site.app.include_router(chat_router(agent, admission))
     site.app.include_router(live_router(agent, admission))

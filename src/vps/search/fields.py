@@ -120,7 +120,7 @@ async def _ask(search: Search, view: View, name: str, field: dict[str, Any]) -> 
         return choices[scores.index(max(scores))]
     said = (await search.call("main", messages, max_tokens=32, temperature=0)).message.text.strip()
     if yes_or_no:
-        return {("yes",): True, ("no",): False}.get(tuple(words(said)[:1]))
+        return {"yes": True, "no": False}.get("".join(words(said)[:1]))
     if choices:
         chosen = read_choice(said, list(map(str, choices)))
         return choices[starts.index(chosen)] if chosen else None
