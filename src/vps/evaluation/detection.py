@@ -9,7 +9,6 @@ from pydantic import BaseModel
 from vps.evaluation.lines import Line
 from vps.evaluation.statistics import percent
 from vps.geometry import Box
-from vps.search.finding.merging import overlap
 
 
 class Detection(BaseModel):
@@ -35,7 +34,7 @@ def matches(found: Sequence[Box], gold: Sequence[Box], rule: Callable[[Box, Box]
     """How many pairs there are, when the closest are paired first."""
     edges = np.array(gold).reshape(-1, 4)
     pairs = [
-        (overlap(box, gold[g]), f, g)
+        (box.iou(gold[g]), f, g)
         for f, box in enumerate(found)
         for g in np.flatnonzero(
             ((edges[:, :2] < box[2:]) & (edges[:, 2:] > box[:2])).all(1)
@@ -71,7 +70,7 @@ class Detections:
             gold=len(gold),
             found=len(found),
             centred=matches(found, gold, centred),
-            tight=matches(found, gold, lambda a, b: overlap(a, b) >= 0.5),
+            tight=matches(found, gold, lambda a, b: a.iou(b) >= 0.5),
             error=abs(len(found) - len(gold)),
         )
 

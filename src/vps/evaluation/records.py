@@ -13,7 +13,6 @@ from vps.images import Picture, View
 from vps.models import Message, Model, Reply, Request
 from vps.search.answers import letter
 from vps.search.episode import Record
-from vps.search.finding.merging import overlap
 from vps.search.scoring import chance_of
 from vps.tasks import Task, score_by_rules
 
@@ -97,7 +96,7 @@ def _against_label(record: Record, label: Record, case: TileCase) -> float:
         return WELL_FORMED
     if not record.useful:  # a report shows no box, priority or answer of such a tile
         return 1.0
-    fit = 1 if label.bbox is None else overlap(record.bbox, label.bbox) if record.bbox else 0
+    fit = 1 if label.bbox is None else record.bbox.iou(label.bbox) if record.bbox else 0
     reward = (0.5 + 0.5 * fit) * SLIP ** abs(record.priority - label.priority)
     if not record.candidate_answer:
         return reward * SLIP if label.candidate_answer else reward

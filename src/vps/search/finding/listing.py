@@ -10,7 +10,7 @@ from vps.geometry import Coordinates
 from vps.images import View
 from vps.models.messages import Text
 from vps.search.fields import Fields
-from vps.search.finding.merging import Sighting, overlap
+from vps.search.finding.merging import Sighting
 from vps.search.state import Search
 from vps.search.writing import REPLY_TOKENS, last_object, write_json
 
@@ -85,7 +85,7 @@ def parse_listing(text: str, coordinates: Coordinates) -> Listing:
     for thing in written.objects:
         a, b, c, d = thing.bbox
         box = coordinates.read([a, b, c + 1e-9, d + 1e-9])  # a sliver's edges may round to one
-        if all(overlap(box, other.box) < 0.9 for other in sightings):  # models repeat themselves
+        if all(box.iou(other.box) < 0.9 for other in sightings):  # models repeat themselves
             confidence = 0.5 if thing.confidence is None else thing.confidence
             sightings.append(Sighting(box, coordinates.region, thing.note or "", confidence))
     return Listing(sightings, written.more or len(written.objects) == MOST_LISTED)

@@ -48,7 +48,7 @@ def surely_same_objects(sightings: Sequence[Sighting]) -> list[list[int]]:
     """Boxes that all fill their tiles stay apart: their readers may just not have pointed."""
     groups = []
     for group in same_objects(sightings):
-        vague = all(overlap(sightings[at].box, sightings[at].tile) >= FILLED for at in group)
+        vague = all(sightings[at].box.iou(sightings[at].tile) >= FILLED for at in group)
         groups += [[at] for at in group] if vague else [group]
     return groups
 
@@ -58,7 +58,7 @@ def same_places(sightings: Sequence[Sighting], most: float) -> list[Sighting]:
     ranked = sorted(sightings, key=lambda sighting: (-sighting.confidence, sighting.box))
     dropped = set()
     for surer, index in _neighbours(ranked):
-        if surer not in dropped and overlap(ranked[surer].box, ranked[index].box) > most:
+        if surer not in dropped and ranked[surer].box.iou(ranked[index].box) > most:
             dropped.add(index)
     return [sighting for index, sighting in enumerate(ranked) if index not in dropped]
 
@@ -71,16 +71,10 @@ def agreement(a: Sighting, b: Sighting) -> float:
     slack = _share(a.tile, SLACK)
     near = _padded(strip, slack)
     first, second = (_padded(sighting.box, slack).intersection(near) for sighting in (a, b))
-    share = overlap(first, second) if first and second else 0
+    share = first.iou(second) if first and second else 0
     # The halves of a slanting thing have boxes that barely meet.
     halves = _runs_into(a, b.tile) and _runs_into(b, a.tile) and a.box.intersection(b.box)
     return share if share >= LEAST_AGREEMENT or halves else 0
-
-
-def overlap(a: Box, b: Box) -> float:
-    """Intersection over union."""
-    common = a.intersection(b)
-    return common.area / (a.area + b.area - common.area) if common else 0
 
 
 def _runs_into(sighting: Sighting, other: Box) -> bool:
