@@ -22,7 +22,7 @@ import numpy as np
 from vps.geometry import Box, Size
 from vps.images import Region, View, open_picture
 from vps.models import Message, Request
-from vps.models.local import open_local
+from vps.models.local import LocalModel
 from vps.models.local.loading import SMALL, load
 from vps.settings import ModelSettings
 
@@ -103,7 +103,7 @@ async def seconds_each(read, tiles):
 
 
 async def speed(options, tiles):
-    model = open_local(ModelSettings(name=options.model, device="cpu"))
+    model = LocalModel(ModelSettings(name=options.model, device="cpu"))
     await log_odds(model, await take(tiles, 4))
     peers = {}
     for precision in options.peers:
@@ -138,9 +138,9 @@ async def agreement(options, tiles):
     tiles = await take(tiles, options.tiles)
     tuned = ModelSettings(name=options.model, device="cpu")
     exact = tuned.model_copy(update={"precision": "float32"})
-    expected = await log_odds(open_local(exact), tiles, THINGS)
+    expected = await log_odds(LocalModel(exact), tiles, THINGS)
     for side in (512, 384, 320, 256):
-        found = await log_odds(open_local(tuned), tiles, THINGS, side)
+        found = await log_odds(LocalModel(tuned), tiles, THINGS, side)
         errors = abs(found - expected)
         ranks = [spearmanr(*pair).statistic for pair in zip(found.T, expected.T, strict=True)]
         print(
@@ -164,7 +164,7 @@ async def start(options, _):
 
 
 async def child(options, tiles):
-    model = open_local(ModelSettings(name=options.model, device="cpu"))
+    model = LocalModel(ModelSettings(name=options.model, device="cpu"))
     await log_odds(model, await take(tiles, 4))
     cold = time.time() - float(os.environ["STARTED"])
     warm = 4 * await seconds_each(lambda some: log_odds(model, some), await take(tiles, 4))

@@ -9,7 +9,7 @@ from vps import background
 from vps.geometry import Box, Size
 from vps.images import Region, View, open_picture
 from vps.models import Message, Request
-from vps.models.local import open_local
+from vps.models.local import LocalModel
 from vps.settings import ModelSettings
 
 
@@ -37,7 +37,7 @@ def own_cache(request, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def local():
     def open_(name, **settings):
-        return open_local(ModelSettings(name=str(name), **{"device": "cpu"} | settings))
+        return LocalModel(ModelSettings(name=str(name), **{"device": "cpu"} | settings))
 
     return open_
 

@@ -23,7 +23,7 @@ from PIL import Image
 from vps.errors import VpsError
 from vps.images import Region, View, open_picture
 from vps.models import Message, Request
-from vps.models.local import open_local
+from vps.models.local import LocalModel
 from vps.settings import ModelSettings
 
 logging.basicConfig(format="%(message)s")
@@ -35,7 +35,7 @@ region = Region(source=picture.source.id, page=1, box=(0, 0, 512, 512))
 message = Message(role="user", parts=(View(region=region, size=(512, 512)), "Hi"))
 request = Request([message], {picture.source.id: picture})
 for name in sys.argv[2:]:
-    model = open_local(ModelSettings(name=name, device="cpu", precision=sys.argv[1] or None))
+    model = LocalModel(ModelSettings(name=name, device="cpu", precision=sys.argv[1] or None))
     try:
         reply = asyncio.run(model.score(request, ["Y"]))
         print(reply.scores[0])

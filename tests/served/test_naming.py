@@ -161,13 +161,16 @@ async def test_a_key_is_sent_and_never_shown(monkeypatch, caplog, place, status)
     assert KEY not in shown and login not in shown
 
 
-async def test_neither_a_redirect_nor_a_proxy_takes_a_request_elsewhere(monkeypatch):
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+async def test_neither_a_redirect_nor_a_proxy_takes_a_request_elsewhere(monkeypatch, host):
+    for name in ("NO_PROXY", "no_proxy", "http_proxy"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("VPS_API_KEY", KEY)
     with standin(lambda seen: "ok") as elsewhere:
         monkeypatch.setenv("HTTP_PROXY", elsewhere.url.removesuffix("/v1"))
         moved = Raw(307, headers={"Location": f"{elsewhere.url}/chat/completions"})
         with standin(lambda seen: moved) as server, pytest.raises(Outage, match="redirects"):
-            await served(server.model).generate(question())
+            await served(server.model.replace("127.0.0.1", host)).generate(question())
     assert (server.count, elsewhere.count) == (1, 0)
 
 

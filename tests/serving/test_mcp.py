@@ -261,10 +261,10 @@ def test_a_root_must_exist(cli):
 
 @pytest.mark.model
 async def test_with_the_embedded_model(folder):
-    from vps.models.local import open_local
+    from vps.models.local import LocalModel
     from vps.settings import ModelSettings
 
-    await open_local(ModelSettings()).prepare()  # the server itself would not download it
+    await LocalModel(ModelSettings()).prepare()  # the server itself would not download it
     picture = Image.new("RGB", (640, 480), "white")
     picture.paste("red", (200, 120, 440, 360))
     picture.save(folder / "square.png")

@@ -9,7 +9,7 @@ from training_tools import conversation, nudged, rows_of, sight_of, tiny
 from vps import background
 from vps.errors import InputError
 from vps.models import family_of
-from vps.models.local import open_local
+from vps.models.local import LocalModel
 from vps.models.local.checkpoints import find_checkpoint
 from vps.models.local.general.encoding import encode
 from vps.models.local.general.engine import GeneralEngine
@@ -171,7 +171,7 @@ def test_a_frozen_towers_features_need_no_picture_the_second_time():
 
 def test_the_tuned_engine_reads_the_same_ids_and_features(tmp_path):
     policy = nudged(Policy(PolicyConfig(model=str(tiny("smolvlm")), rank=4)))
-    model = open_local(ModelSettings(name=str(saved(policy, tmp_path / "c")), device="cpu"))
+    model = LocalModel(ModelSettings(name=str(saved(policy, tmp_path / "c")), device="cpu"))
     request, _ = conversation("red")[-1]
     row = policy.encoder.prompt(request, ModelSettings())
     row = row.then(policy.encoder.tokenizer.encode(" Answer", add_special_tokens=False))

@@ -18,6 +18,9 @@ class Source(BaseModel):
     dpi: int | None = None  # what a pixel means, for pages drawn from vectors
     animated: bool = Field(default=False, exclude_if=lambda value: not value)  # frame 1 is shown
 
+    def whole(self, page: int) -> "Region":
+        return Region(source=self.id, page=page, box=self.pages[page].box)
+
 
 class Region(BaseModel):
     """What a tool, a message or a piece of evidence points at."""

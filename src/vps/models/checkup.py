@@ -1,9 +1,8 @@
 """Finds out in a few calls, on pictures with known answers, what a model can do."""
 
-import io
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, get_args
 
@@ -11,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from vps.errors import ContextOverflow, ModelFailure, Outage
 from vps.geometry import Box, Coordinates, Frame, Size
-from vps.images import Picture, Region, View, open_picture
+from vps.images import Picture, View, open_picture
 from vps.models.messages import Message, Reply, Request, ToolSpec
 from vps.models.model import Model
 from vps.models.naming import open_model
@@ -46,9 +45,8 @@ class Finding:
 
 async def check_model(settings: Settings) -> AsyncIterator[Finding]:
     """Findings about the main model as they are made. A failure ends them."""
-    with ExitStack() as opened:
-        cards = [opened.enter_context(await _draw_card(n)) for n in (_NUMBER, _OTHER_NUMBER)]
-        checkup = _Checkup(settings, cards)
+    with await _draw_card(_NUMBER) as card, await _draw_card(_OTHER_NUMBER) as other:
+        checkup = _Checkup(settings, card, other)
         checks: dict[str, Callable[[], Awaitable[tuple[Verdict, str]]]] = {
             "reachable": checkup.reachable,
             "sees images": checkup.sees_images,
@@ -70,9 +68,9 @@ async def check_model(settings: Settings) -> AsyncIterator[Finding]:
 
 
 class _Checkup:
-    def __init__(self, settings: Settings, cards: list[Picture]) -> None:
+    def __init__(self, settings: Settings, card: Picture, other: Picture) -> None:
         self.advice: dict[str, Any] = {}
-        self._settings, self._cards = settings, cards
+        self._settings, self._card, self._other = settings, card, other
         self._model = self._open()
 
     def _open(self, **changes: Any) -> Model:
@@ -80,7 +78,6 @@ class _Checkup:
         return open_model(self._settings.model_copy(update={"model": own}), "model")
 
     async def reachable(self) -> tuple[Verdict, str]:
-        await self._model.prepare()
         await self._ask(_user("Say hello."), max_tokens=16)
         self.advice["model.name"] = self._model.name
         if variable := self._model.settings.api_key_env:
@@ -88,7 +85,8 @@ class _Checkup:
         return "ok", f"{self._model.name} answers."
 
     async def sees_images(self) -> tuple[Verdict, str]:
-        said = await self._ask(_user(self._view(0), "What number is written in this image?"))
+        view = self._view(self._card)
+        said = await self._ask(_user(view, "What number is written in this image?"))
         if _NUMBER in _digits(said):
             return "ok", "It read the number on a test card."
         return "failed", (
@@ -98,7 +96,7 @@ class _Checkup:
 
     async def calls_tools(self) -> tuple[Verdict, str]:
         model = self._model
-        native = model.calls_natively if isinstance(model, ServedModel) else False
+        native = isinstance(model, ServedModel) and model.calls_natively
         with suppress(ModelFailure):
             if await self._uses_tool():
                 if isinstance(model, ServedModel) and not model.calls_natively:
@@ -117,18 +115,18 @@ class _Checkup:
         called = (await self._ask(task, tools=[_FETCH])).message
         if [call.name for call in called.calls] != [_FETCH.name]:
             return False
-        result = Message(role="tool", parts=(self._view(1),), call_id=called.calls[0].id)
+        result = Message(role="tool", parts=(self._view(self._other),), call_id=called.calls[0].id)
         return _OTHER_NUMBER in _digits(await self._ask(task, called, result, tools=[_FETCH]))
 
     async def boxes(self) -> tuple[Verdict, str]:
         """First in whatever frame comes naturally, then in the one that it would be told."""
-        view = self._view(0)
+        view = self._view(self._card)
         frames = {frame: Coordinates(frame, _CARD.box, view.size) for frame in get_args(Frame)}
         usual = self._model.frame
         question = "Give the bounding box of the red rectangle as four numbers."
         for hint in ("", f" Write {frames[usual].describe()}."):
             said = (await self._ask(_user(view, question + hint))).message.text
-            overlaps = {frame: _overlap(said, frames[frame]) for frame in frames}
+            overlaps = {f: max(map(_MARK.iou, _boxes(said, frames[f])), default=0) for f in frames}
             best = max(overlaps, key=overlaps.__getitem__)
             if overlaps[best] >= 0.5:
                 self.advice["model.frame"] = best
@@ -178,13 +176,12 @@ class _Checkup:
             words //= 2
         return None, False
 
-    def _view(self, card: int) -> View:
-        region = Region(source=self._cards[card].source.id, page=1, box=_CARD.box)
+    def _view(self, card: Picture) -> View:
         family = self._model.family
-        return View(region=region, size=family.fit(_CARD, family.tile_pixels))
+        return View(region=card.source.whole(1), size=family.fit(_CARD, family.tile_pixels))
 
     async def _ask(self, *messages: Message, **options: Any) -> Reply:
-        pictures = {card.source.id: card for card in self._cards}
+        pictures = {card.source.id: card for card in (self._card, self._other)}
         request = replace(Request(messages, pictures, max_tokens=128, temperature=0), **options)
         await self._model.prepare()
         reply = await self._model.generate(request)
@@ -194,12 +191,11 @@ class _Checkup:
 
 
 async def _draw_card(number: str) -> Picture:
-    card, saved = Image.new("RGB", _CARD, "white"), io.BytesIO()
+    card = Image.new("RGB", _CARD, "white")
     pen = ImageDraw.Draw(card)
     pen.rectangle(_MARK, fill="red")
     pen.text((60, 250), number, fill="black", font=ImageFont.load_default(120))
-    card.save(saved, "PNG")
-    return await open_picture(saved.getvalue())
+    return await open_picture(card)
 
 
 def _user(*parts: str | View) -> Message:
@@ -208,15 +204,6 @@ def _user(*parts: str | View) -> Message:
 
 def _digits(reply: Reply) -> str:
     return re.sub(r"\D", "", reply.message.text)
-
-
-def _overlap(said: str, coordinates: Coordinates) -> float:
-    """Intersection over union with the mark, for the best box in `said`."""
-    shares = [0.0]
-    for box in _boxes(said, coordinates):
-        if common := box.intersection(_MARK):
-            shares.append(common.area / (box.area + _MARK.area - common.area))
-    return max(shares)
 
 
 def _boxes(said: str, coordinates: Coordinates) -> Iterator[Box]:

@@ -15,9 +15,7 @@ def whole_characters(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(whole_characters)]
-LogProbability = Annotated[
-    float, AfterValidator(lambda value: max(-1e4, value))
-]  # JSON has no -inf
+LogProbability = Annotated[float, AfterValidator(lambda log: max(-1e4, log))]  # JSON has no -inf
 
 
 class ToolCall(BaseModel):

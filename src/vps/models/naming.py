@@ -10,9 +10,9 @@ def open_model(settings: Settings, role: Literal["model", "reader", "judge"]) ->
     """A role's model. Nothing is loaded or contacted until `prepare`."""
     own = settings.role(role)
     if own.name and ":" in own.name[2:]:  # a provider or an address; "C:" is only a drive
-        from vps.models.served import open_served
+        from vps.models.served import ServedModel
 
-        return open_served(own, main=settings.model.name)
-    from vps.models.local import open_local
+        return ServedModel(own, main=settings.model.name)
+    from vps.models.local import LocalModel
 
-    return open_local(own)
+    return LocalModel(own)

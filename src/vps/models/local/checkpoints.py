@@ -16,8 +16,10 @@ from vps.settings import TRAINED, model_folder
 log = logging.getLogger(__name__)
 
 # No *.py and no pickles: nothing from a model's repository is ever run.
-_FILES = ["*.json", "*.jinja", "*.safetensors", "*.model", "merges.txt", "vocab.txt"]
-_NOT_FILES = ["*/*", "consolidated*"]  # other formats of the same weights
+_WANTED: dict[str, Any] = {
+    "allow_patterns": ["*.json", "*.jinja", "*.safetensors", "*.model", "merges.txt", "vocab.txt"],
+    "ignore_patterns": ["*/*", "consolidated*"],  # other formats of the same weights
+}
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,12 @@ class Checkpoint:
     folder: Path
     config: dict[str, Any]
     adapter: Path | None = None  # PEFT weights to add to those in `folder`
+
+    @property
+    def processor_folder(self) -> Path:
+        """Where the tokenizer, the chat template and the picture settings are."""
+        own = self.adapter
+        return own if own and any(own.glob("*processor_config.json")) else self.folder
 
     @property
     def stamp(self) -> str:
@@ -71,11 +79,8 @@ def cached_folder(name: str) -> Path | None:
     from huggingface_hub import snapshot_download
 
     with suppress(OSError, ValueError):
-        cached = snapshot_download(
-            name, local_files_only=True, allow_patterns=_FILES, ignore_patterns=_NOT_FILES
-        )
-        if _has_weights(Path(cached)):
-            return Path(cached)
+        if _has_weights(cached := Path(snapshot_download(name, local_files_only=True, **_WANTED))):
+            return cached
     return None
 
 
@@ -91,15 +96,14 @@ def _download(name: str, stop: threading.Event) -> Path:
             if stop.is_set():
                 raise CancelledError
 
-    wanted: dict[str, Any] = {"allow_patterns": _FILES, "ignore_patterns": _NOT_FILES}
     try:
         if any(file.rfilename == "config.json" for file in model_info(name).siblings or ()):
             config = hf_hub_download(name, "config.json", tqdm_class=Silent)
             _require_vision(name, _read_json(Path(config)))  # before gigabytes are spent on it
-        files = snapshot_download(name, dry_run=True, tqdm_class=Silent, **wanted)
+        files = snapshot_download(name, dry_run=True, tqdm_class=Silent, **_WANTED)
         if size := sum(file.file_size for file in files if file.will_download):
             log.info("Downloading %s (%s MB). This happens once.", name, f"{-(-size // 10**6):,}")
-        return Path(snapshot_download(name, tqdm_class=Silent, **wanted))
+        return Path(snapshot_download(name, tqdm_class=Silent, **_WANTED))
     except errors.GatedRepoError:
         raise InputError(
             f"{name} is gated; accept its terms on the Hugging Face hub and set HF_TOKEN."

@@ -4,16 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vps.errors import ContextOverflow
 from vps.images import Picture, View
+from vps.images.pixels import Pixels
 from vps.models.chat import Chat
-
-Pixels = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)
@@ -41,11 +40,10 @@ class Outcome:
     input_tokens: int
     scores: Sequence[float] = ()
     text: str = ""
-    output_tokens: int = 0
     truncated: bool = False
     attention: Sequence[list[float]] = ()
     ids: Sequence[int] = ()  # as they were drawn
-    log_probabilities: Sequence[float] = ()  # of those that came through `Draft.draw`
+    log_probabilities: Sequence[float] = ()
 
 
 @dataclass(eq=False)
@@ -122,28 +120,27 @@ class Draft:
     ) -> None:
         assert job.sampling
         self.job, self.sampling = job, job.sampling
+        self.most = min(job.sampling.max_tokens, job.context - prompt_tokens)
         self._prompt_tokens, self._ends, self._decode = prompt_tokens, ends, decode
         seed = job.sampling.seed and job.sampling.seed % 2**64  # numpy takes no negative one
         self._random = np.random.default_rng(seed)  # its own, whatever the batch
         self.ids: list[int] = []
         self._log_probabilities: list[float] = []
 
-    def pick(self, logits: NDArray[np.float32]) -> int:
-        return Chances(logits, self.sampling).draw(self._random)[0]
-
     def draw(self, chances: Chances) -> int:
         """Pick the next token and add it."""
         token, log_probability = chances.draw(self._random)
         self._log_probabilities.append(log_probability)
-        return self.add(token)
-
-    def add(self, token: int) -> int:
         self.ids.append(token)
-        count, ended = len(self.ids), token in self._ends
-        if ended or count >= min(self.sampling.max_tokens, self.job.context - self._prompt_tokens):
-            text = self._decode(self.ids[:-1] if ended else self.ids)
-            outcome = Outcome(self._prompt_tokens, (), text, count, truncated=not ended)
-            self.job.end(replace(outcome, ids=self.ids, log_probabilities=self._log_probabilities))
+        if (ended := token in self._ends) or len(self.ids) >= self.most:
+            outcome = Outcome(
+                self._prompt_tokens,
+                text=self._decode(self.ids[:-1] if ended else self.ids),
+                truncated=not ended,
+                ids=self.ids,
+                log_probabilities=self._log_probabilities,
+            )
+            self.job.end(outcome)
         return token
 
 

@@ -19,6 +19,8 @@ _MAX_TOKENS = 4096
 
 
 class LocalModel(Model):
+    """A hub name or a folder; without a name, the largest default that this machine can hold."""
+
     in_process = True
     can_score = True
 
@@ -33,8 +35,7 @@ class LocalModel(Model):
 
     async def generate(self, request: Request) -> Reply:
         worker, own = await self._ready(), self.settings
-        prompt = self._prompt(request, worker, own.thinking)
-        job = self._job(request, prompt, worker)
+        prompt, job = self._job(request, worker, own.thinking)
         keys = [shown.key for shown in prompt.shown]
         job.sampling = Sampling(
             max_tokens=own.max_tokens or request.max_tokens or _MAX_TOKENS,
@@ -49,15 +50,12 @@ class LocalModel(Model):
             thinking_open=prompt.text.rstrip().endswith("<think>"),
             truncated=outcome.truncated,
         )
-        used = Usage(
-            calls=1, input_tokens=outcome.input_tokens, output_tokens=outcome.output_tokens
-        )
+        used = Usage(calls=1, input_tokens=outcome.input_tokens, output_tokens=len(outcome.ids))
         return Reply(message=message, truncated=outcome.truncated, usage=used)
 
     async def score(self, request: Request, continuations: Sequence[str]) -> Reply:
         worker = await self._ready()
-        prompt = self._prompt(request, worker, thinking=False)
-        job = self._job(request, prompt, worker)
+        prompt, job = self._job(request, worker, thinking=False)
         job.continuations = [
             text if text.startswith(" ") or not text else prompt.gap + text
             for text in as_text(list(continuations), worker.engine)
@@ -67,13 +65,10 @@ class LocalModel(Model):
         used = Usage(calls=1, input_tokens=outcome.input_tokens)
         return Reply(scores=list(outcome.scores), attention=list(outcome.attention), usage=used)
 
-    def _prompt(self, request: Request, worker: Worker, thinking: bool | None) -> Prompt:
-        return write_prompt(
-            request, worker.engine, self.family, native=self._native, thinking=thinking
-        )
-
-    def _job(self, request: Request, prompt: Prompt, worker: Worker) -> Job:
-        return Job(prompt.text, prompt.shown, self.context or worker.engine.context, request.owner)
+    def _job(self, request: Request, worker: Worker, thinking: bool | None) -> tuple[Prompt, Job]:
+        engine = worker.engine
+        prompt = write_prompt(request, engine, self.family, native=self._native, thinking=thinking)
+        return prompt, Job(prompt.text, prompt.shown, self.context or engine.context, request.owner)
 
     async def _ready(self) -> Worker:
         if self._worker:

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from vps import background
-from vps.models.local.engine import Engine, Job, Outcome, Pixels, Shown
+from vps.images.pixels import Pixels
+from vps.models.local.engine import Engine, Job, Outcome, Shown
 
 _LULL = 0.003  # seconds without a new job, after which a burst such as a grid counts as complete
 

@@ -3,7 +3,9 @@
 import os
 import re
 from base64 import b64encode
+from contextlib import suppress
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from vps.errors import InputError
@@ -38,6 +40,12 @@ class Address:
     model: str  # what the server calls it; empty for its only model
     provider: Provider
     access: Access
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ip_address(host).is_loopback
+    return host == "localhost"
 
 
 def locate(settings: ModelSettings, main: str | None) -> Address:
@@ -77,13 +85,10 @@ def _access(url: str, parts: SplitResult, key: str, advice: str, headers: dict[s
     if parts.username or parts.password:
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         login = b64encode(f"{user}:{password}".encode()).decode()
-        headers, advice = (
-            headers | {"Authorization": f"Basic {login}"},
-            "check the login in its URL",
-        )
+        headers["Authorization"], advice = f"Basic {login}", "check the login in its URL"
         secrets += [login, password or user]
     elif key:
-        headers = headers | {"Authorization": f"Bearer {key}"}
+        headers["Authorization"] = f"Bearer {key}"
     spellings = {form for secret in secrets if secret for form in (secret, quote(secret, safe=""))}
     longest_first = sorted(spellings, key=lambda secret: (-len(secret), secret))
     return Access(url, advice, tuple(headers.items()), query, tuple(longest_first))
@@ -109,14 +114,12 @@ def _split(name: str) -> tuple[str, str, SplitResult]:
 
 
 def _parse(url: str, what: str) -> SplitResult:
-    try:
+    with suppress(ValueError):
         parts = urlsplit(url)
         # An @ further on means a login with an unescaped character, which would pass for a path.
         stray = "@" in parts.path + parts.fragment or re.search(r"[\s\x00-\x1f]", url)
         if parts.scheme in ("http", "https") and _origin(parts)[1] and not stray:
             return parts
-    except ValueError:
-        pass
     raise InputError(f"{what} is not of the form http://HOST:PORT/v1.")
 
 

@@ -1,7 +1,6 @@
 """What a server's list of models tells about one of them."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,7 +11,7 @@ from vps.models.served.explain import explain, some_of
 from vps.models.served.faults import Fault, Kind
 from vps.models.served.providers import OLLAMA
 from vps.models.served.replies import Lenient
-from vps.models.served.server import Exchange, Terms, server_at
+from vps.models.served.server import Terms, server_at
 from vps.settings import ModelSettings
 
 _TIMEOUT = 10  # seconds
@@ -36,10 +35,6 @@ class Listed(Lenient):
         return self.max_model_len or self.meta.n_ctx or self.context_length or None
 
     @property
-    def on_ollama(self) -> bool:
-        return self.owned_by == "library"
-
-    @property
     def on_llama_server(self) -> bool:
         return self.owned_by == "llamacpp"
 
@@ -52,12 +47,13 @@ class _Listing(Lenient):
     data: tuple[Listed, ...] = ()
 
 
-async def look_up(
-    address: Address, settings: ModelSettings
-) -> tuple[Address, Listed | None, list[str]]:
+UNLISTED = Listed(id="")
+
+
+async def look_up(address: Address, settings: ModelSettings) -> tuple[Address, Listed, list[str]]:
     """The address with its gaps filled, the model's entry, and the names of all the models."""
     if address.model and not address.provider.self_hosted:
-        return address, None, []
+        return address, UNLISTED, []
     listing = await _fetch(address, settings)
     names = [listed.id for listed in listing]
     if not address.model:
@@ -65,23 +61,19 @@ async def look_up(
             has = f"has several models ({some_of(names)})" if names else "lists no model"
             raise Outage(f"{address.name} {has}; name one, as NAME@{address.name}.")
         address = replace(address, model=names[0], name=f"{names[0]}@{address.name}")
-    if any(listed.on_ollama for listed in listing):
+    if any(listed.owned_by == "library" for listed in listing):
         address = replace(address, provider=OLLAMA)
     if len(listing) == 1 and listing[0].on_llama_server:  # it answers to any name
         return address, listing[0], names
-    return address, next((each for each in listing if each.id == address.model), None), names
+    return address, next((each for each in listing if each.id == address.model), UNLISTED), names
 
 
 async def _fetch(address: Address, settings: ModelSettings) -> tuple[Listed, ...]:
-    server = server_at(address.access.url)
-
-    async def make_ready() -> Exchange:
-        return partial(server.connection(address.access).exchange, "/models", None)
-
     concurrency = settings.concurrency or address.provider.concurrency
     terms = Terms("", concurrency, min(1, settings.retries), settings.timeout or _TIMEOUT)
     try:
-        return _Listing.model_validate_json(await server.send(make_ready, terms)).data
+        text = await server_at(address.access.url).send(address.access, "/models", None, terms)
+        return _Listing.model_validate_json(text).data
     except ValidationError:
         return ()
     except Fault as fault:

@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 
 from pybase64 import b64encode_as_string
@@ -20,28 +19,30 @@ from vps.models.families import Family, family_of
 from vps.models.messages import Message, Reply, Request
 from vps.models.model import Model
 from vps.models.served import wire
-from vps.models.served.address import Address
+from vps.models.served.address import Address, locate
 from vps.models.served.explain import explain
 from vps.models.served.faults import Fault, Kind
-from vps.models.served.listing import Listed, look_up
+from vps.models.served.listing import UNLISTED, Listed, look_up
 from vps.models.served.pace import Pace
 from vps.models.served.providers import OLLAMA
 from vps.models.served.quirks import BUDGET_FIELDS, TOOLS_AS_TEXT, quirk_behind, remark_on
 from vps.models.served.replies import Completion, score_starts
-from vps.models.served.server import Exchange, Terms, server_at
+from vps.models.served.server import Terms, Write, server_at
 from vps.settings import ModelSettings
 
 log = logging.getLogger(__name__)
 
-TIMEOUT = 600  # seconds
+_TIMEOUT = 600  # seconds
 _SHORT_REPLY = 1024  # tokens
 _ROOM_TO_THINK = 8192
 
 
 class ServedModel(Model):
-    def __init__(self, address: Address, settings: ModelSettings) -> None:
+    def __init__(self, settings: ModelSettings, main: str | None) -> None:
+        """`main` names the main model, whose server alone is given VPS_API_KEY."""
+        address = locate(settings, main)
         self.settings = settings.model_copy(update={"name": address.name})
-        self._settle(address, None)
+        self._settle(address, UNLISTED)
         self._preparing: asyncio.Task[None] | None = None
         self._offered: list[str] = []
         self._quirks: set[str] = set()
@@ -52,19 +53,18 @@ class ServedModel(Model):
         self._has_generated = False
         self._scoring_known = self._told_of_shortfall = self._calls_when_told_not_to = False
 
-    def _settle(self, address: Address, listed: Listed | None) -> None:
+    def _settle(self, address: Address, listed: Listed) -> None:
         self._address, self.name = address, address.name
         self.concurrency = self.settings.concurrency or address.provider.concurrency
-        told = self.settings.context or (listed.context if listed else None)
+        told = self.settings.context or listed.context
         self.context_assumed = not told
         self.context = told or address.provider.context
         if not told and address.provider is OLLAMA:
             length = os.environ.get("OLLAMA_CONTEXT_LENGTH", "")
             self.context = (int(length) if length.isdecimal() else 0) or self.context
-        aliases = f"{listed.id} {listed.root}" if listed else ""
-        self.family = family_of(f"{address.model} {aliases}")
-        self._may_drop_images = bool(listed and listed.on_transformers_serve)
-        self._may_drop_tools = self._may_drop_images or bool(listed and listed.on_llama_server)
+        self.family = family_of(f"{address.model} {listed.id} {listed.root}")
+        self._may_drop_images = listed.on_transformers_serve
+        self._may_drop_tools = listed.on_transformers_serve or listed.on_llama_server
 
     @property
     def calls_natively(self) -> bool:
@@ -125,10 +125,8 @@ class ServedModel(Model):
         if reply.truncated and not (reply.message.parts or reply.message.calls):
             # Some models think whatever they are told.
             self._room_to_think = min(_ROOM_TO_THINK, (self.context or 2**20) // 8)
-        if (
-            request.messages[-1].role == "assistant"
-        ):  # some servers repeat the start they were given
-            text = reply.message.text.removeprefix(request.messages[-1].text.strip())
+        if (start := request.messages[-1]).role == "assistant":  # some servers repeat it
+            text = reply.message.text.removeprefix(start.text.strip())
             reply.message = reply.message.model_copy(update={"parts": (text,) if text else ()})
         return reply
 
@@ -172,7 +170,8 @@ class ServedModel(Model):
         for quirk in sorted(quirks - self._quirks):  # only now are they known to be the cause
             self._quirks.add(quirk)
             remark_on(quirk, self.name, self.settings)
-        await self._check_count(request, chat, completion.spent.input_tokens)
+        if counted := completion.spent.input_tokens:
+            await self._check_count(request, chat, counted)
         return completion
 
     def _calls_natively(self, quirks: set[str]) -> bool:
@@ -190,29 +189,36 @@ class ServedModel(Model):
     ) -> Completion:
         if self._most_images is not None and len(chat.views) > self._most_images:
             raise Fault(Kind.TOO_MANY_IMAGES, f"at most {self._most_images}", self._most_images)
-        access = self._address.access
-        server = server_at(access.url)
 
         async def image_url(view: View) -> str:
             jpeg = await request.pictures[view.region.source].jpeg(view)
             return f"data:image/jpeg;base64,{b64encode_as_string(jpeg)}"
 
-        async def make_ready() -> Exchange:
+        async def write() -> bytes:
             urls = [await image_url(view) for view in chat.views]
             messages = wire.write_messages(chat, urls, self._thinking_field, quirks)
-            content = to_json(fields | {"messages": messages})
-            return partial(server.connection(access).exchange, "/chat/completions", content)
+            return to_json(fields | {"messages": messages})
 
         brief = request.schema is not None or 0 < wire.budget_in(fields) <= _SHORT_REPLY
         may_ponder = request.tools or self.settings.thinking
         pace = self._paces[scoring] if scoring or (brief and not may_ponder) else None
-        timeout = self.settings.timeout or TIMEOUT
-        terms = Terms(request.owner, self.concurrency, self.settings.retries, timeout, pace)
-        text = await server.send(make_ready, terms)
+        text = await self._post("/chat/completions", write, request.owner, pace)
         try:
             return Completion.model_validate_json(text)
         except ValidationError:
             raise ModelFailure(f"{self.name} sent a reply that is no chat completion.") from None
+
+    async def _post(
+        self,
+        path: str,
+        write: Write,
+        owner: str = "",
+        pace: Pace | None = None,
+        plain: bool = False,
+    ) -> str:
+        access, own = self._address.access, self.settings
+        terms = Terms(owner, self.concurrency, own.retries, own.timeout or _TIMEOUT, pace)
+        return await server_at(access.url).send(access, path, write, terms, plain=plain)
 
     def _learn_limits(self, fault: Fault) -> None:
         if fault.limit and fault.kind is Kind.OVERFLOW:
@@ -232,14 +238,12 @@ class ServedModel(Model):
 
     async def _check_count(self, request: Request, chat: Chat, counted: int) -> None:
         """Some servers drop images or old messages unasked, and only their count shows it."""
-        if not counted:
-            return
+        # Not for every server: Ollama counts a whole image as one token for some models.
         if self._may_drop_images and chat.views:
             blind = [m.model_copy(update={"parts": (m.text,)}) for m in request.messages]
             without = await self._complete(replace(request, messages=blind), scoring=True)
             if counted - without.spent.input_tokens < 8:
-                fault = Fault(Kind.NO_VISION, "the server drops them")
-                raise explain(fault, self._address, ())
+                raise explain(Fault(Kind.NO_VISION, "the server drops them"), self._address, ())
             self._may_drop_images = False
         expected = _least_tokens(request, self.family)
         if counted < 0.6 * expected - 200 and not self._told_of_shortfall:

@@ -33,6 +33,7 @@ _RECOVERY = {Kind.RATE_LIMITED: 0.5, Kind.CROWDED: 0.02}
 _WORTH_RETRYING = {Kind.UNREACHABLE, Kind.PASSING, Kind.STALLED, *_RECOVERY}
 
 Exchange = Callable[[], Awaitable[str]]
+Write = Callable[[], Awaitable[bytes]]
 
 
 @dataclass(frozen=True)
@@ -60,23 +61,23 @@ class Server:
         self._gave_up_at = -math.inf
         self._sent = self._answered = 0
 
-    def connection(self, access: Access) -> "Connection":
+    async def send(
+        self, access: Access, path: str, write: Write | None, terms: Terms, *, plain: bool = False
+    ) -> str:
+        """POST what `write` gives, or else GET, until trying again is of no use.
+
+        Bodies are written shortly before their turn, so a long queue holds no pixels.
+        """
         from vps.models.served.connection import Connection  # the SDK takes a while to import
 
         if access not in self._connections:
             self._connections[access] = Connection(access)
-        return self._connections[access]
-
-    async def send(self, make_ready: Callable[[], Awaitable[Exchange]], terms: Terms) -> str:
-        """Make a request ready shortly before its turn, and send it until that is of no use.
-
-        Enough are ready to fill each slot as it frees, and the rest hold no pixels as they wait.
-        """
         most = terms.concurrency
         if most not in self._lanes:
             self._lanes[most] = Gate(most + most // 2 + 2), Gate(most)
         async with self._lanes[most][0].turn(terms.owner):
-            exchange = await make_ready()
+            content = await write() if write else None
+            exchange = partial(self._connections[access].exchange, path, content, plain)
             self._demand[most] += 1
             self._resize()
             try:
@@ -105,9 +106,7 @@ class Server:
                     raise
                 log.debug("Trying %s again: %s", self._url, fault.words)
                 if fault.kind in (Kind.UNREACHABLE, Kind.PASSING):
-                    await asyncio.sleep(
-                        _backoff(failures - 1) if fault.wait is None else fault.wait
-                    )
+                    await asyncio.sleep(_pause(fault, failures - 1))
 
     async def _attempt(self, exchange: Exchange, terms: Terms, failures: int) -> str:
         queued_at = time.monotonic()
@@ -118,9 +117,8 @@ class Server:
             while (pause := self._resume_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
             if queued_at < self._gave_up_at:  # or each in the queue would sit out its own pauses
-                raise Fault(
-                    Kind.RATE_LIMITED, "it has refused everything for minutes", wait=math.inf
-                )
+                words = "it has refused everything for minutes"
+                raise Fault(Kind.RATE_LIMITED, words, wait=math.inf)
             self._sent += 1
             sent_at, number, company = time.monotonic(), self._sent, self._gate.inside > 1
             try:
@@ -145,7 +143,7 @@ class Server:
         self._refusing_since = min(self._refusing_since, now)
         if now - self._refusing_since > LONGEST_WAIT:
             self._gave_up_at, self._refusing_since = now, math.inf
-        wait = _backoff(2 * failures) if fault.wait is None else fault.wait
+        wait = _pause(fault, 2 * failures)
         if fault.kind is Kind.RATE_LIMITED and wait <= LONGEST_WAIT:
             self._resume_at = max(self._resume_at, now + wait)
         if now > self._remarked_at + _CALM:
@@ -158,7 +156,9 @@ class Server:
         self._gate.resize(int(min(self._allowed, max(+self._demand, default=1))))
 
 
-def _backoff(failures: int) -> float:
+def _pause(fault: Fault, failures: int) -> float:
+    if fault.wait is not None:
+        return fault.wait
     return min(20, 0.25 * 2.0 ** min(failures, 7)) * (0.75 + random.SystemRandom().random() / 2)
 
 

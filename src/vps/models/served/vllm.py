@@ -1,6 +1,5 @@
 """What training needs of vLLM beyond the OpenAI API: token ids, and adapters loaded as it runs."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +12,7 @@ from vps.models.local.engine import Sampling
 from vps.models.messages import Request
 from vps.models.served.explain import explain
 from vps.models.served.faults import Fault, Kind
-from vps.models.served.model import TIMEOUT, ServedModel
-from vps.models.served.server import Exchange, Terms, server_at
+from vps.models.served.model import ServedModel
 from vps.models.served.wire import KEEPS_EMPTY_TEXT
 
 # vLLM takes what a request leaves out from the model's generation_config.json.
@@ -77,16 +75,12 @@ class Vllm(ServedModel):
         await shared(self._manage("/unload_lora_adapter", lora_name=name))
 
     async def _manage(self, path: str, **fields: str) -> None:
+        async def write() -> bytes:
+            return to_json(fields)
+
         await self.prepare()
-        access = self._address.access
-        server = server_at(access.url)
-
-        async def make_ready() -> Exchange:
-            return partial(server.connection(access).exchange, path, to_json(fields), plain=True)
-
-        terms = Terms("", self.concurrency, self.settings.retries, self.settings.timeout or TIMEOUT)
         try:
-            await server.send(make_ready, terms)
+            await self._post(path, write, plain=True)
         except Fault as fault:
             if fault.kind in (Kind.UNREACHABLE, Kind.STALLED, Kind.NO_KEY):
                 raise explain(fault, self._address, ()) from None

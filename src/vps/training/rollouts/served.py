@@ -13,7 +13,6 @@ from vps.models import Message, Request
 from vps.models.chat import to_chat
 from vps.models.local.engine import Outcome, Sampling
 from vps.models.local.prompt import inert
-from vps.models.served.address import locate
 from vps.models.served.vllm import Vllm
 from vps.settings import Settings
 from vps.training.policy import ROLES, Policy
@@ -40,7 +39,7 @@ class ServedSampler(Sampler):
                 "vLLM gives log-probabilities before the temperature; set rollouts.temperature = 1."
             )
         own = settings.role("model").model_copy(update={"name": config.server})
-        self._server = Vllm(locate(own, config.server), own)
+        self._server = Vllm(own, main=config.server)
         self._policy, self._folder = policy, folder.resolve()
         self._names: dict[Role, str] = {}  # what the server calls each role's adapter
         self._leads = not distributed.is_initialized() or distributed.get_rank() == 0

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from vps.geometry import Size
-from vps.models.local.engine import Pixels
+from vps.images.pixels import Pixels
 from vps.models.local.squares import resampled, tile_side
 
 Inputs = dict[str, torch.Tensor]

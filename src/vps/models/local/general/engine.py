@@ -3,14 +3,16 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
+from functools import partial
 
 import torch
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from vps.errors import ModelFailure
+from vps.images.pixels import Pixels
 from vps.models.chat import Chat
 from vps.models.local.checkpoints import Checkpoint, first_sentence
-from vps.models.local.engine import Draft, Engine, Job, Outcome, Pixels
+from vps.models.local.engine import Draft, Engine, Job, Outcome
 from vps.models.local.general.attention import attention_maps
 from vps.models.local.general.batch import Batch, Row
 from vps.models.local.general.encoding import Inputs, encode
@@ -23,15 +25,14 @@ from vps.models.local.prompt import ProcessorTemplate
 _ONE_IMAGE = Chat([{"role": "user", "content": [{"type": "image"}]}], [], [])
 
 
-class GeneralEngine(Engine):
+class GeneralEngine(ProcessorTemplate, Engine):
     def __init__(self, checkpoint: Checkpoint, device: str, precision: str | None) -> None:
-        self.model, self.processor = load_pretrained(checkpoint, device, precision)
-        config, self._tokenizer = self.model.config, self.processor.tokenizer
+        self.model, processor = load_pretrained(checkpoint, device, precision)
+        config = self.model.config
+        super().__init__(processor, config)
         self.model_type = config.model_type
-        self._template = ProcessorTemplate(self.processor, config)
-        self.context, self.special_tokens = self._template.context, self._template.special_tokens
         self.batch = 16 if device == "cpu" else 64  # the largest grid
-        self._ends = end_tokens(self.model, self._tokenizer)
+        self._ends = end_tokens(self.model, self.tokenizer)
         takes = inspect.signature(self.model.forward).parameters
         usual = {"mm_encoder_outputs", "logits_to_keep", "position_ids"} <= set(takes)
         self.tower = Tower(self.model) if usual and not config.is_encoder_decoder else None
@@ -39,9 +40,6 @@ class GeneralEngine(Engine):
         for module in self.model.modules():
             if isinstance(module, GradientCheckpointingLayer):
                 module.register_forward_pre_hook(self._stop_if_unwanted)
-
-    def render(self, chat: Chat, thinking: bool | None) -> str:
-        return self._template.render(chat, thinking)
 
     def knows(self, key: str) -> bool:
         return False  # the processor counts a view's tokens from its pixels
@@ -85,7 +83,7 @@ class GeneralEngine(Engine):
             raise CancelledError
 
     def _ids(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False))
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def _rows(
         self, tower: Tower, inputs: Mapping[Job, Inputs], pixels: Mapping[str, Pixels]
@@ -135,18 +133,14 @@ class GeneralEngine(Engine):
         write_replies(self.model, list(prompts.values()))
 
     def _draft(self, job: Job, prompt_tokens: int) -> Draft:
-        def decode(ids: list[int]) -> str:
-            return str(self._tokenizer.decode(ids, skip_special_tokens=True))
-
+        decode = partial(self.tokenizer.decode, skip_special_tokens=True)
         return Draft(job, prompt_tokens, self._ends, decode)
 
     def _run_alone(self, job: Job, inputs: Inputs) -> None:
         length = inputs["input_ids"].shape[1]
         if job.sampling:
-            draft = self._draft(job, length)
-            steps = min(job.sampling.max_tokens, job.context - length)
-            how = job.sampling.temperature, job.sampling.top_p
-            steer(self.model, inputs, lambda logits: draft.draw(chances_of(logits, *how)), steps)
+            draft, how = self._draft(job, length), (job.sampling.temperature, job.sampling.top_p)
+            steer(self.model, inputs, lambda row: draft.draw(chances_of(row, *how)), draft.most)
         else:
             options = map(self._ids, job.continuations)
             job.end(Outcome(length, [log_probability(self.model, inputs, ids) for ids in options]))

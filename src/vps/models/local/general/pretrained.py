@@ -30,7 +30,7 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
         )
     try:
         with quiet(), warnings.catch_warnings(action="ignore"):
-            processor = load_processor(checkpoint.folder, checkpoint.adapter)
+            processor = load_processor(checkpoint.folder, checkpoint.processor_folder)
             loaded: Any = AutoModelForImageTextToText.from_pretrained(
                 checkpoint.folder,
                 dtype=getattr(torch, precision or best_precision(device)),
@@ -65,15 +65,13 @@ def _load_adapter(model: Any, folder: Path) -> list[str]:
     return list(model.load_adapter(str(folder), adapter_state_dict=weights).missing_keys)
 
 
-def load_processor(folder: Path, adapter: Path | None = None) -> Any:
+def load_processor(folder: Path, processor_folder: Path | None = None) -> Any:
     """A processor for text and still images. Its video part would need torchvision."""
-    whole: Any = PROCESSOR_MAPPING[
-        type(AutoConfig.from_pretrained(folder, trust_remote_code=False))
-    ]
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    whole: Any = PROCESSOR_MAPPING[type(config)]
     parts = [part for part in whole.get_attributes() if part != "video_processor"]
     stills: Any = type(whole.__name__, (whole,), {"get_attributes": classmethod(lambda _: parts)})
-    own = adapter and any(adapter.glob("*processor_config.json"))
-    processor = stills.from_pretrained(adapter if own else folder, trust_remote_code=False)
+    processor = stills.from_pretrained(processor_folder or folder, trust_remote_code=False)
     processor.chat_template = processor.chat_template or processor.tokenizer.chat_template
     return processor
 

@@ -54,14 +54,8 @@ def load_tower(checkpoint: Checkpoint) -> Tower | None:
 
 def tuned_layout(checkpoint: Checkpoint) -> Layout | None:
     """None unless the tuned engine computes the same model as transformers and PEFT."""
-    layout = read_layout(processor_folder(checkpoint), checkpoint.config)
+    layout = read_layout(checkpoint.processor_folder, checkpoint.config)
     return layout if layout and Weights(checkpoint).complete else None
-
-
-def processor_folder(checkpoint: Checkpoint) -> Path:
-    """Where the tokenizer, the chat template and the picture settings are."""
-    own = checkpoint.adapter
-    return own if own and any(own.glob("*processor_config.json")) else checkpoint.folder
 
 
 class Builder:

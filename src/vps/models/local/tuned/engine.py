@@ -10,12 +10,13 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from tokenizers import Tokenizer
 
 from vps.errors import InputError
+from vps.images.pixels import Pixels
 from vps.models.chat import Chat
 from vps.models.local.checkpoints import Checkpoint
 from vps.models.local.drafting import Drafter
-from vps.models.local.engine import Chances, Draft, Engine, Job, Outcome, Pixels
+from vps.models.local.engine import Chances, Draft, Engine, Job, Outcome
 from vps.models.local.pointing import END, IMAGE, attention_gain, name_tokens
-from vps.models.local.tuned.build import Builder, processor_folder
+from vps.models.local.tuned.build import Builder
 from vps.models.local.tuned.layout import Layout
 from vps.models.local.tuned.tree import Node, Token, lineage
 from vps.models.local.tuned.weights import Floats
@@ -31,7 +32,7 @@ class TunedEngine(Engine):
     def __init__(self, checkpoint: Checkpoint, layout: Layout, stop: threading.Event) -> None:
         self.model_type, self.context = checkpoint.config["model_type"], layout.context
         self._layout = layout
-        folder = processor_folder(checkpoint)
+        folder = checkpoint.processor_folder
         self._tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
         self._tokenizer.no_padding()
         self._tokenizer.no_truncation()

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from vps.geometry import Size
-from vps.models.local.engine import Pixels
+from vps.images.pixels import Pixels
 from vps.models.local.pointing import IMAGE
 from vps.models.local.squares import tile_side
 

@@ -5,7 +5,7 @@ import string
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from vps.models.local.engine import Pixels
+from vps.images.pixels import Pixels
 
 
 def sample_tile(seed: int, side: int) -> Pixels:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from cachetools import LRUCache
 
-from vps.models.local.engine import Pixels
+from vps.images.pixels import Pixels
 from vps.models.local.squares import resampled
 from vps.models.local.tuned.graphs import POSITIONS
 from vps.models.local.tuned.layout import Layout
