@@ -43,8 +43,9 @@ async def test_every_input_gives_the_same_pixels_and_can_be_saved(site, tmp_path
     misnamed = tmp_path / "photo.jpg[1]"
     misnamed.write_bytes(data)
     url = f"data:image/png;base64,{base64.b64encode(data).decode()}"
+    urls = url, url.replace("+", "-").replace("/", "_"), f"{site}/a%20b.png?key=secret"
     arrays = pixels, pixels.transpose(2, 0, 1), pixels / 255, Image.fromarray(pixels)
-    for image in (misnamed, str(misnamed), data, url, f"{site}/a%20b.png?key=secret", *arrays):
+    for image in (misnamed, str(misnamed), data, *urls, *arrays):
         with await open_picture(image) as picture:
             assert (await picture.pixels(view(picture)) == pixels).all()
             assert "secret" not in picture.source.model_dump_json()
@@ -67,6 +68,7 @@ async def test_failed_downloads_keep_their_secrets(site, monkeypatch):
         (".", "is a folder"),
         (__file__, "test_inputs.py is not an image"),
         (b"", "is empty"),
+        ("data:image/png,words", "must be a base64 data: URL"),
         (np.zeros(5), "not an image"),
         (None, "not an image"),
     ],

@@ -141,10 +141,9 @@ def test_base64_is_read_in_either_alphabet_and_never_garbled(chat, model):
     file = io.BytesIO()
     Image.new("RGB", (64, 64), "white").save(file, "BMP")
     start, digits = "data:image/bmp;base64,", base64.b64encode(file.getvalue()).decode()
-    reply = chat(user("What?", start + digits.replace("/", "_")))
-    assert reply.choices[0].message.content == "(255, 255, 255)"
-    with pytest.raises(openai.BadRequestError, match="not valid base64"):
-        chat(user("What?", start + digits.replace("/", "%2F")))
+    for slash in ("_", "%2F"):
+        reply = chat(user("What?", start + digits.replace("/", slash)))
+        assert reply.choices[0].message.content == "(255, 255, 255)"
 
 
 def test_a_pdf_comes_as_a_file(chat, model):

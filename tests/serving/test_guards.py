@@ -13,6 +13,7 @@ from running import environment, marked, user, vps_serve
 
 from vps.errors import InputError
 from vps.images import open_picture
+from vps.images.inputs import download
 from vps.serving.chat.public import PublicTransport, is_public
 
 KEY = "the key of this test"
@@ -162,7 +163,7 @@ class Internet:
 
     async def open(self, url):
         transport = PublicTransport(self.resolve, httpx2.MockTransport(self.respond))
-        return await open_picture(url, transport=transport)
+        return await open_picture(await download(url, transport))
 
 
 async def test_a_download_connects_to_the_address_that_was_checked():

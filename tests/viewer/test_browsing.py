@@ -1,5 +1,6 @@
 """`vps view` on traces and runs."""
 
+import io
 import json
 import re
 import shutil
@@ -19,6 +20,7 @@ from browsing import (
     until,
     vps_view,
 )
+from PIL import Image
 from playwright.sync_api import expect
 from running import image_part
 from sight import draw, searcher
@@ -220,6 +222,23 @@ def test_a_trace_that_moved_with_its_picture_finds_it(tmp_path, model, site):
         assert httpx2.get(f"{url}/page/pictures/other").status_code == 404
         assert httpx2.get(f"{url}/page/rows/1").status_code == 404
         assert httpx2.get(url, headers={"origin": "https://other.example"}).status_code == 403
+
+
+def test_a_fax_opens_whole_in_a_trace_that_counts_its_rows_undoubled(tmp_path, model):
+    fax, trace = Image.new("1", (200, 100), "white"), tmp_path / "trace.json"
+    fax.paste("black", (0, 50, 200, 100))
+    fax.save(tmp_path / "fax.tif", compression="group4", dpi=(204, 98))
+    model.handler = lambda seen: "Answer: black"
+    vps.ask(tmp_path / "fax.tif", QUESTION, model=model.server.model).save(trace)
+    stored = json.loads(trace.read_text())
+    assert stored["sources"][0]["pages"] == {"1": [200, 200]}
+    stored["sources"][0]["pages"] = {"1": [200, 100]}
+    trace.write_text(json.dumps(stored))
+    with vps_view(trace) as url:
+        (key,) = httpx2.get(f"{url}/page/rows/0").json()[0]["keys"].values()
+        jpeg = httpx2.get(f"{url}/page/pictures/{key}/1/0,0,200,100/200,100.jpg").content
+    shown = Image.open(io.BytesIO(jpeg)).convert("L")
+    assert shown.getpixel((100, 45)) > 240 and shown.getpixel((100, 55)) < 15
 
 
 def test_a_run_that_was_cut_short_shows_what_it_has(page, runs, tmp_path):

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 
 from vps.images import decoders
 from vps.images.formats import identify
+from vps.images.pixels import field
 
 GPS = ExifTags.GPS
 
@@ -43,8 +44,7 @@ def _gps_tags(path: Path) -> dict[int, Any]:
     if kind == "heic":
         exif.load(decoders.open_heic(path).info.get("exif") or b"")
     elif loader := {"jpg": "jpeg", "png": "png", "webp": "webp", "avif": "heif"}.get(kind):
-        header = decoders.load_with_vips(path, loader, fail_on="none")
-        exif.load(header.get("exif-data") if header.get_typeof("exif-data") else b"")
+        exif.load(field(decoders.load_with_vips(path, loader, fail_on="none"), "exif-data") or b"")
     return exif.get_ifd(ExifTags.IFD.GPSInfo)
 
 

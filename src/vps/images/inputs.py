@@ -3,8 +3,10 @@
 import asyncio
 import hashlib
 import os
+import re
 import stat
-from collections.abc import Iterable
+from collections.abc import AsyncIterable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
@@ -13,6 +15,7 @@ from urllib.parse import unquote, urlsplit
 import numpy as np
 import pyvips
 from numpy.typing import NDArray
+from pybase64 import b64decode
 
 from vps.errors import InputError
 from vps.images import limits
@@ -29,6 +32,8 @@ ImageInput: TypeAlias = Union[
     str, os.PathLike[str], bytes, "PIL.Image.Image", NDArray[Any], "Original"
 ]
 
+WEB_URL = re.compile(r"https?://", re.I)
+_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.I)
 _CHUNK = 1 << 20
 
 
@@ -55,24 +60,17 @@ class Original:
         return digest.hexdigest()
 
 
-async def fetch(image: ImageInput, transport: "httpx2.AsyncBaseTransport | None") -> Original:
+async def fetch(image: ImageInput) -> Original:
     if isinstance(image, Original):
         return image
-    if isinstance(image, str) and image.lower().startswith(("http://", "https://")):
-        return await _download(image, transport)
+    if isinstance(image, str) and WEB_URL.match(image):
+        return await download(image)
     return await decoders.run(lambda: _gather(image))
 
 
 def _gather(image: ImageInput) -> Original:
     if isinstance(image, str) and image[:5].lower() == "data:":
-        from urllib.request import DataHandler, Request
-
-        try:
-            return spool("image", [DataHandler().data_open(Request(image)).read()])
-        except ValueError:
-            raise InputError(
-                "The data: URL is malformed; write it as data:image/png;base64,DATA."
-            ) from None
+        return spool("image", [read_data_url("The image", image)])
     if isinstance(image, str | os.PathLike):
         return _find(Path(image))
     if isinstance(image, bytes | bytearray | memoryview):
@@ -83,6 +81,15 @@ def _gather(image: ImageInput) -> Original:
     scratch = NamedScratch(size_of(pixels).area * pixels.bands)
     pixels.tiffsave(os.fspath(scratch.path), bigtiff=size_of(pixels).area > 100_000_000)
     return Original("image", scratch.path, scratch)
+
+
+def read_data_url(name: str, url: str) -> bytes:
+    if start := _DATA_URL.match(url):
+        # The decoder skips what is not in its alphabet, which would shift all that follows.
+        digits = unquote(url[start.end() :]).replace("-", "+").replace("_", "/")
+        with suppress(ValueError):
+            return b64decode(digits + "==")
+    raise InputError(f"{name} must be a base64 data: URL, such as data:image/png;base64,DATA.")
 
 
 def legible(path: str | Path) -> str:
@@ -111,6 +118,20 @@ def spool(name: str, chunks: Iterable[bytes | memoryview]) -> Original:
     for chunk in chunks:
         _check_length(name, scratch.file.tell() + len(chunk))
         scratch.write(chunk)
+    return Original(name, scratch.path, scratch)
+
+
+async def receive(name: str, chunks: AsyncIterable[bytes], length: int) -> Original:
+    """Like `spool`, from a network. `length` is what was announced, or 0."""
+    _check_length(name, length)
+    scratch = NamedScratch(length)
+    try:
+        async for chunk in chunks:
+            _check_length(name, scratch.file.tell() + len(chunk))
+            await asyncio.to_thread(scratch.write, chunk)
+    except BaseException:
+        scratch.close()
+        raise
     return Original(name, scratch.path, scratch)
 
 
@@ -146,7 +167,8 @@ def _check_length(name: str, length: int) -> None:
         )
 
 
-async def _download(url: str, transport: "httpx2.AsyncBaseTransport | None") -> Original:
+async def download(url: str, transport: "httpx2.AsyncBaseTransport | None" = None) -> Original:
+    """`transport` is for a caller that restricts where URLs may lead."""
     import httpx2
 
     try:
@@ -155,7 +177,7 @@ async def _download(url: str, transport: "httpx2.AsyncBaseTransport | None") -> 
         raise InputError("The image's URL is malformed; check it.") from None
     # Credentials and signed queries are secrets, and httpx's own messages may quote them.
     shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-    scratch = NamedScratch()
+    name = unquote(parts.path).rstrip("/").rpartition("/")[2] or parts.hostname or "image"
     try:
         async with (
             asyncio.timeout(limits.DOWNLOAD_SECONDS),
@@ -165,10 +187,8 @@ async def _download(url: str, transport: "httpx2.AsyncBaseTransport | None") -> 
             if not response.is_success:
                 status = response.status_code
                 raise InputError(f"Cannot download {shown} (HTTP {status}); check the address.")
-            _check_length(shown, int(response.headers.get("content-length", 0)))
-            async for chunk in response.aiter_bytes(_CHUNK):
-                _check_length(shown, scratch.file.tell() + len(chunk))
-                await asyncio.to_thread(scratch.write, chunk)
+            length = int(response.headers.get("content-length", 0))
+            return await receive(name, response.aiter_bytes(_CHUNK), length)
     except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError, ValueError) as error:
         cause = "the address is malformed or redirects without end"
         if isinstance(error, httpx2.TimeoutException | TimeoutError):
@@ -178,5 +198,3 @@ async def _download(url: str, transport: "httpx2.AsyncBaseTransport | None") -> 
         elif isinstance(error, httpx2.NetworkError | httpx2.ProtocolError | httpx2.DecodingError):
             cause = "it was cut off"
         raise InputError(f"Cannot download {shown} ({cause}); check the address.") from None
-    name = unquote(parts.path).rstrip("/").rpartition("/")[2] or parts.hostname or "image"
-    return Original(name, scratch.path, scratch)

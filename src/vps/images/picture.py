@@ -4,13 +4,12 @@ import asyncio
 import hashlib
 import uuid
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from vps.background import shared
-from vps.errors import InputError, writing
+from vps.errors import writing
 from vps.geometry import Box, Size
 from vps.images.backfill import Backfill
 from vps.images.formats import check_limits, identify, is_animated, read_scans, reading
@@ -22,8 +21,6 @@ from vps.images.records import Source, View
 from vps.images.workers import Memo, Workers, decoders, renderers
 
 if TYPE_CHECKING:
-    from httpx2 import AsyncBaseTransport
-
     from vps.images.pdf import Pdf
 
 T = TypeVar("T")
@@ -123,8 +120,12 @@ class Picture:
     async def _render(self, view: View, finish: Callable[[Pixels], T]) -> T:
         page, box = view.region.page, view.region.box
         self._check_page(page)
-        if box.intersection(self._sizes[page].box) != box or min(view.size) < 1:
-            raise ValueError(f"{view} is empty or outside its page of {self._sizes[page]}")
+        size = self.source.pages[page]
+        if box.intersection(size.box) != box or min(view.size) < 1:
+            raise ValueError(f"{view} is empty or outside its page of {size}")
+        # A stored source may count a fax's pixels as they lie in the file, before their doubling.
+        across, down = self._sizes[page].width / size.width, self._sizes[page].height / size.height
+        box = Box.around(box.x1 * across, box.y1 * down, box.x2 * across, box.y2 * down)
         draw: Callable[[Box, Size], Pixels]
         if self._pdf:
             draw = partial(self._pdf.draw, page)
@@ -138,44 +139,35 @@ class Picture:
 
 
 async def open_picture(
-    image: ImageInput,
-    *,
-    pages: str | None = None,
-    dpi: int = 300,
-    transport: "AsyncBaseTransport | None" = None,
-    decode: bool = True,
+    image: ImageInput, *, pages: str | None = None, dpi: int = 300, decode: bool = True
 ) -> Picture:
     """Opens `image` and decodes its first chosen page, so that damage shows at once.
 
-    `transport` carries a download, for a caller that restricts where URLs may lead. Without
-    `decode`, pixels wait for the first view, for a caller that may need only the `source`.
+    Without `decode`, pixels wait for the first view, for a caller that may need only the `source`.
     """
-    return await shared(_open(image, pages, dpi, transport, decode))
+    return await shared(_open(image, pages, dpi, decode))
 
 
 async def page_sizes(
     image: ImageInput, *, pages: str | None = None, dpi: int = 300
 ) -> tuple[dict[int, Size], bool]:
     """The chosen pages' sizes, from headers alone, and whether they are drawn from vectors."""
-    with closing(await shared(fetch(image, None))) as original:
-        opening = _read(decoders, original, partial(Picture, original, pages, dpi))
-        with await shared(opening) as picture:
-            return picture._sizes, picture.vector
+    with await shared(_read_header(image, pages, dpi)) as picture:
+        return picture._sizes, picture.vector
 
 
-async def _open(
-    image: ImageInput,
-    pages: str | None,
-    dpi: int,
-    transport: "AsyncBaseTransport | None",
-    decode: bool,
-) -> Picture:
-    original = await fetch(image, transport)
+async def _read_header(image: ImageInput, pages: str | None, dpi: int) -> Picture:
+    original = await fetch(image)
     try:
-        picture = await _read(decoders, original, partial(Picture, original, pages, dpi))
-    except InputError:
+        return await _read(decoders, original, partial(Picture, original, pages, dpi))
+    except BaseException:
         original.close()
         raise
+
+
+async def _open(image: ImageInput, pages: str | None, dpi: int, decode: bool) -> Picture:
+    picture = await _read_header(image, pages, dpi)
+    original = picture._original
     hashing = asyncio.create_task(_read(decoders, original, original.sha256))
     try:
         if decode and not picture.vector:

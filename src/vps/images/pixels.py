@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 import pyvips
 from numpy.typing import NDArray
+from pyvips.vimage import FORMAT_TO_TYPESTR
 
 from vps.geometry import Size
 from vps.images.workers import checkpoint
@@ -19,16 +20,6 @@ if TYPE_CHECKING:
 Pixels: TypeAlias = NDArray[np.uint8]  # height × width × bands
 
 _STRIP_BYTES = 1 << 20  # small enough to stay in the CPU's cache
-_TYPES = {
-    "uchar": "uint8",
-    "char": "int8",
-    "ushort": "uint16",
-    "short": "int16",
-    "uint": "uint32",
-    "int": "int32",
-    "float": "float32",
-}
-_FORMATS = {name: format for format, name in _TYPES.items()}
 
 
 def size_of(image: pyvips.Image) -> Size:
@@ -52,7 +43,8 @@ def return_memory() -> None:
 
 def strips(image: pyvips.Image) -> Iterator[NDArray[Any]]:
     """Computes `image` from top to bottom on this thread, and stops when the work is cancelled."""
-    (width, height), bands, kind = size_of(image), image.bands, np.dtype(_TYPES[image.format])
+    (width, height), bands = size_of(image), image.bands
+    kind = np.dtype(FORMAT_TO_TYPESTR[image.format])
     rows = max(16, _STRIP_BYTES // (width * bands * kind.itemsize) // 16 * 16)
     _reuse_memory()
     region = pyvips.Region.new(image)
@@ -74,12 +66,10 @@ def from_array(array: NDArray[Any]) -> pyvips.Image:
     """One or two bands are grey and three or four RGB; the second or fourth is alpha."""
     if array.dtype == bool:
         array = array.astype(np.uint8) * 255
-    name = array.dtype.name if array.dtype.name in _FORMATS else "float32"
+    name = array.dtype.name if array.dtype.kind in "ui" and array.itemsize <= 4 else "float32"
     array = np.ascontiguousarray(np.atleast_3d(array), name)
-    height, width, bands = array.shape
-    image = pyvips.Image.new_from_memory(array.data, width, height, bands, _FORMATS[name])
     grey, colour = ("grey16", "rgb16") if name == "uint16" else ("b-w", "srgb")
-    return image.copy(interpretation=grey if bands < 3 else colour)
+    return pyvips.Image.new_from_array(array, interpretation=grey if array.shape[2] < 3 else colour)
 
 
 def from_pillow(picture: "PIL.Image.Image") -> pyvips.Image:

@@ -2,7 +2,6 @@
 
 import base64
 import hmac
-import ipaddress
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from vps.models.served.address import is_loopback
 from vps.serving.refusals import Refusal
 
 MEGABYTE = 1_000_000
@@ -21,12 +21,6 @@ _FOR_BROWSERS = {
     "x-frame-options": "DENY",
     "x-content-type-options": "nosniff",
 }
-
-
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
 
 
 @dataclass(frozen=True)

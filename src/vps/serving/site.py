@@ -11,7 +11,8 @@ import uvicorn
 from fastapi import FastAPI
 
 from vps.errors import InputError
-from vps.serving.guard import HEALTH, Guard, is_loopback
+from vps.models.served.address import is_loopback
+from vps.serving.guard import HEALTH, Guard
 from vps.serving.refusals import handle_errors
 
 _SECONDS_TO_STOP = 1
@@ -22,11 +23,7 @@ class Site:
     """Takes its port at once (0: any free one). Add routes to `app`, then call `run`."""
 
     def __init__(
-        self,
-        host: str = "127.0.0.1",
-        port: int = 0,
-        key: str | None = None,
-        body_limits: Mapping[str, int] | None = None,
+        self, host: str, port: int, key: str | None, body_limits: Mapping[str, int] | None = None
     ) -> None:
         key = (key or "").strip() or None
         self._socket = _listen(host, port, key)
@@ -37,22 +34,19 @@ class Site:
         self.app.add_middleware(Guard, key=key, body_limits=body_limits or {})
         self.app.add_api_route(HEALTH, _health, methods=["GET", "HEAD"])
         handle_errors(self.app)
+
+    def run(self) -> None:
+        """Serve until Ctrl-C."""
+        _allow_many_files()
         config = uvicorn.Config(
             self.app,
             ws="none",
+            lifespan="off",
             log_level="error",
             access_log=False,
             timeout_keep_alive=75,  # past the clients' own, or they send into a closing socket
         )
-        self._server = _Server(config)
-
-    def run(self) -> None:
-        """Serve until Ctrl-C, or until another thread calls `stop`."""
-        _allow_many_files()
-        self._server.run([self._socket])
-
-    def stop(self) -> None:
-        self._server.should_exit = True
+        _Server(config).run([self._socket])
 
 
 class _Server(uvicorn.Server):

@@ -1,14 +1,18 @@
 """How many searches run at once, and what becomes of one whose client leaves."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
 from vps.serving.refusals import Refusal
 
+T = TypeVar("T")
+
 SILENT_SECONDS = 60
+UNBUFFERED = {"cache-control": "no-store", "x-accel-buffering": "no"}  # a stream's headers
 
 
 class Admission:
@@ -28,6 +32,20 @@ class Admission:
             yield
         finally:
             self._inside -= 1
+
+    async def hold(self) -> AsyncIterator[AsyncExitStack]:
+        """A dependency: a slot, and all else that a request holds until its response has ended."""
+        with self.slot():
+            async with AsyncExitStack() as held:
+                yield held
+
+
+def start(work: Coroutine[Any, Any, T], held: AsyncExitStack) -> asyncio.Task[T]:
+    """A task that ends with its request, however that ends."""
+    task = asyncio.create_task(work)
+    held.push_async_callback(asyncio.gather, task, return_exceptions=True)
+    held.callback(task.cancel)
+    return task
 
 
 async def body_of(request: Request) -> AsyncIterator[bytes]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PIL import Image, ImageDraw, ImageFont
 
 from vps.geometry import Box, Size
-from vps.images import Picture, Region, View
+from vps.images import Picture, View
 from vps.search import Episode
 
 LONG_SIDE = 2000
@@ -20,7 +20,7 @@ async def annotate(episode: Episode, pictures: Sequence[Picture]) -> Image.Image
     picture = next(p for p in pictures if not evidence or p.source.id == evidence[0].source)
     page = evidence[0].page if evidence else min(picture.source.pages)
     size = picture.source.pages[page]
-    whole, scale = Region(source=picture.source.id, page=page, box=size.box), LONG_SIDE / max(size)
+    whole, scale = picture.source.whole(page), LONG_SIDE / max(size)
     shown = size.scaled(scale)
     canvas = Image.new("RGB", [max(side, LEAST_HEIGHT) for side in shown], "#202124")
     canvas.paste(Image.fromarray(await picture.pixels(View(region=whole, size=shown))))

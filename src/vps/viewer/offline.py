@@ -5,7 +5,6 @@ import base64
 from collections.abc import Sequence
 from itertools import islice
 
-from vps.geometry import Size
 from vps.images import Picture, Region, View
 from vps.search import Episode
 from vps.viewer.page import viewer_page
@@ -50,16 +49,15 @@ def _by_importance(episode: Episode) -> list[View]:
 
 
 def _backdrops(episode: Episode, seen: Sequence[View]) -> list[View]:
-    sizes = {source.id: source.pages for source in episode.sources}
+    sources = {source.id: source for source in episode.sources}
     pages = [(item.source, item.page) for item in episode.outcome.evidence]
     pages += [(source.id, min(source.pages)) for source in episode.sources]
     pages += [(view.region.source, view.region.page) for view in seen]
     pages = list(dict.fromkeys(pages))[:MOST_BACKDROPS]
     pixels = max(LEAST_BACKDROP_PIXELS, BACKDROP_PIXELS // len(pages))
 
-    def backdrop(source: str, page: int, size: Size) -> View:
-        shown = size.within(pixels)
-        region = Region(source=source, page=page, box=size.box)
+    def backdrop(region: Region) -> View:
+        shown = region.box.size.within(pixels)
         return View(region=region, size=shown.scaled(min(1, LONGEST_SIDE / max(shown))))
 
-    return [backdrop(source, page, sizes[source][page]) for source, page in pages]
+    return [backdrop(sources[source].whole(page)) for source, page in pages]

@@ -1,17 +1,15 @@
 """From a request's bytes to a conversation with open pictures, holding little in memory."""
 
 import asyncio
-import re
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
-import pybase64
 from fastapi import Request
 from pydantic import ValidationError
 
 from vps.images import Picture, open_picture
-from vps.images.inputs import Original, spool
+from vps.images.inputs import WEB_URL, Original, download, read_data_url, spool
 from vps.images.scratch import Scratch
 from vps.images.workers import Workers
 from vps.models import Message, ToolCall
@@ -25,9 +23,6 @@ from vps.settings import Settings
 
 MOST_IMAGES = 64
 MOST_TEXT = 8 * MEGABYTE
-
-_DATA_URL = re.compile(r"data:[^,]{0,200};base64,", re.I)
-_WEB_URL = re.compile(r"https?://", re.I)
 
 
 @dataclass(frozen=True)
@@ -86,13 +81,13 @@ class Intake:
             body.close()
 
     async def open(
-        self, chat: ChatRequest, images: Sequence[Original | str], stack: ExitStack
+        self, chat: ChatRequest, images: Sequence[Original | str], held: AsyncExitStack
     ) -> list[Said]:
         async def open_one(image: Original | str) -> Picture:
-            transport = await asyncio.to_thread(PublicTransport) if isinstance(image, str) else None
+            if isinstance(image, str):  # `open_picture` would take any URL, or a path
+                image = await download(image, await asyncio.to_thread(PublicTransport))
             pages, dpi = self._settings.pages, self._settings.dpi
-            picture = await open_picture(image, pages=pages, dpi=dpi, transport=transport)
-            return stack.enter_context(picture)
+            return held.enter_context(await open_picture(image, pages=pages, dpi=dpi))
 
         pictures = iter(await together(map(open_one, images)))
         return [
@@ -118,17 +113,6 @@ def _parse(body: Scratch) -> tuple[ChatRequest, list[Original | str]]:
 
 
 def _take_image(part: Part, name: str) -> Original | str:
-    """Only these two forms ever reach `open_picture`, which would take other text for a path."""
     url = part.url or ""
     part.image_url, part.file = ImageUrl(url=""), None  # frees the text of the image
-    if _WEB_URL.match(url):
-        return url
-    problem = "must be a base64 data: URL or a public http(s) URL"
-    if start := _DATA_URL.match(url):
-        problem = "is not valid base64"
-        # The decoder skips what is not in its alphabet, which would shift all that follows.
-        digits = url[start.end() :].replace("-", "+").replace("_", "/")
-        if "%" not in digits:
-            with suppress(ValueError):
-                return spool(name, [pybase64.b64decode(digits + "==")])
-    raise Refusal(400, f"{name} {problem}.", "invalid_image_url", param="messages")
+    return url if WEB_URL.match(url) else spool(name, [read_data_url(name, url)])

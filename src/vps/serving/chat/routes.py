@@ -1,9 +1,7 @@
 """The routes under /v1."""
 
-import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack
+from contextlib import AsyncExitStack
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request
@@ -13,21 +11,13 @@ from vps.search import Agent
 from vps.serving.chat.answering import Answerer
 from vps.serving.chat.intake import Intake
 from vps.serving.chat.response import MODEL, completion, events
-from vps.serving.traffic import Admission, while_connected
-
-_UNBUFFERED = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+from vps.serving.traffic import UNBUFFERED, Admission, start, while_connected
 
 
 def chat_router(agent: Agent, admission: Admission) -> APIRouter:
     router = APIRouter(prefix="/v1")
     intake, answerer = Intake(agent.settings), Answerer(agent)
     listed = {"id": MODEL, "object": "model", "created": int(time.time()), "owned_by": "vps"}
-
-    async def admitted() -> AsyncIterator[AsyncExitStack]:
-        """What a request holds until its response has ended, however it ends."""
-        with admission.slot():
-            async with AsyncExitStack() as held:
-                yield held
 
     @router.get("/models")
     async def models() -> dict[str, Any]:
@@ -39,23 +29,17 @@ def chat_router(agent: Agent, admission: Admission) -> APIRouter:
 
     @router.post("/chat/completions")
     async def chat_completions(
-        request: Request, held: Annotated[AsyncExitStack, Depends(admitted)]
+        request: Request, held: Annotated[AsyncExitStack, Depends(admission.hold)]
     ) -> Response:
         chat, images = await intake.read(request)
         answerer.check(chat)
         async with while_connected(request):
-            conversation = await intake.open(chat, images, held.enter_context(ExitStack()))
+            conversation = await intake.open(chat, images, held)
             if not chat.stream:
                 answer = await answerer.answer(chat, conversation)
                 return Response(completion(answer), media_type="application/json")
-        work = asyncio.create_task(answerer.answer(chat, conversation))
-        held.push_async_callback(_end, work)
+        work = start(answerer.answer(chat, conversation), held)
         stream = events(work, chat.stream_options.include_usage)
-        return StreamingResponse(stream, headers=_UNBUFFERED, media_type="text/event-stream")
+        return StreamingResponse(stream, headers=UNBUFFERED, media_type="text/event-stream")
 
     return router
-
-
-async def _end(work: asyncio.Task[Any]) -> None:
-    work.cancel()
-    await asyncio.gather(work, return_exceptions=True)

@@ -6,6 +6,7 @@ import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from pathlib import Path
 from typing import Annotated, Any
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -17,7 +18,7 @@ from vps.api import Agent
 from vps.errors import InputError, VpsError
 from vps.geometry import LARGEST_GRID, SMALLEST_GRID
 from vps.images import Picture, open_picture
-from vps.images.workers import Memo
+from vps.images.shelf import Shelf
 from vps.models.local import has_default
 from vps.search.zoom import one_or_many
 from vps.serving.mcp import results
@@ -60,23 +61,25 @@ def mcp_server(agent: Agent, roots: Roots) -> MCPServer:
     tool = server.tool(annotations=ToolAnnotations(read_only_hint=True), structured_output=False)
     settings = agent.settings
     steering = Steering(settings, agent.reader if settings.role("reader").name else None)
-    kept: Memo[Picture] = Memo(PICTURES_KEPT, lambda _: 1)
+    shelf = Shelf[tuple[Path, str | None, object]](
+        lambda key: open_picture(key[0], pages=key[1], dpi=settings.dpi), PICTURES_KEPT
+    )
     latest: dict[object, list[str]] = {}  # the parts of the last find, so that it runs only once
 
-    async def opened(name: str, pages: str | None = None) -> Picture:
+    @asynccontextmanager
+    async def opened(name: str, pages: str | None = None) -> AsyncIterator[Picture]:
         """Decoded once for as long as the file stays the same."""
         path = roots.locate(name)
         status = path.stat()
-        state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns, pages
-        return await kept.get(
-            path, state, lambda: open_picture(path, pages=pages, dpi=settings.dpi)
-        )
+        state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        async with shelf.use((path, pages, state)) as picture:
+            yield picture
 
     @tool
     async def overview(context: Context, path: FilePath, page: PageNumber = 1) -> Content:
         """See a whole image or page, shrunk, and learn its size in pixels. Start here."""
-        async with _working(context):
-            return await steering.overview(await opened(path), page)
+        async with _working(context), opened(path) as picture:
+            return await steering.overview(picture, page)
 
     @tool
     async def grid_search(
@@ -93,8 +96,8 @@ def mcp_server(agent: Agent, roots: Roots) -> MCPServer:
         """Split an image, or a box of it, into n×n tiles. Given a query, the server's model reads
         all tiles at once and reports leads, with boxes, for you to check with zoom_in. Without a
         query or a model, you get the labelled tiles themselves, up to nine in a call."""
-        async with _working(context):
-            return await steering.grid_search(await opened(path), page, n, box, query, part)
+        async with _working(context), opened(path) as picture:
+            return await steering.grid_search(picture, page, n, box, query, part)
 
     @tool
     async def zoom_in(
@@ -109,8 +112,8 @@ def mcp_server(agent: Agent, roots: Roots) -> MCPServer:
     ) -> Content:
         """Look closely at one region, cut from the original pixels. Several boxes give the one
         crop that encloses them all; to see separate places, make separate calls."""
-        async with _working(context):
-            return await steering.zoom_in(await opened(path), page, boxes)
+        async with _working(context), opened(path) as picture:
+            return await steering.zoom_in(picture, page, boxes)
 
     @tool
     async def ask(
@@ -122,8 +125,7 @@ def mcp_server(agent: Agent, roots: Roots) -> MCPServer:
     ) -> Content:
         """Have the server's model search a whole image or document and answer one question.
         Returns JSON with the answer and the evidence boxes, then a crop of the best evidence."""
-        async with _working(context):
-            picture = await opened(path, pages or settings.pages)
+        async with _working(context), opened(path, pages or settings.pages) as picture:
             await _require_model(agent)
             result = await agent.ask(picture, question, choices or ())
             if result.status != "answered":
@@ -180,9 +182,8 @@ async def _working(context: Context[Any, Any]) -> AsyncIterator[None]:
 
 async def _require_model(agent: Agent) -> None:
     """An assistant's call must not start a download that the user never asked for."""
-    if not agent.settings.model.name and not await asyncio.to_thread(
-        has_default, agent.settings.model
-    ):
+    own = agent.settings.model
+    if not (own.name or await asyncio.to_thread(has_default, own)):
         raise InputError(
             "This server has no model: use overview, grid_search and zoom_in, or have the user "
             "start it with --model (or run `vps demo` once, which downloads the default)."

@@ -3,14 +3,15 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from vps.errors import InputError
-from vps.geometry import Coordinates, Frame
-from vps.images import Picture, Region, View
-from vps.models import Family, FunctionModel, Model, Request, ToolCall
-from vps.search import Agent, Episode, Search
-from vps.search.episode import Role, Step
+from vps.geometry import Coordinates
+from vps.images import Picture, View
+from vps.models import FunctionModel, Model, Request, ToolCall, family_of
+from vps.search import Agent, Search
+from vps.search.episode import Step
 from vps.search.grid import grid_tiles, grid_tool
 from vps.search.pages import Page, ranges
 from vps.search.prompting import Prompts
@@ -21,15 +22,12 @@ from vps.serving.mcp import results
 from vps.serving.mcp.results import Content
 from vps.settings import Settings
 
-# Assistants shrink anything larger before their model sees it.
-_ASSISTANT = Family(largest_pixels=1_150_000, longest_side=1568)
+# Assistants shrink anything larger than Claude takes before their model sees it.
+_ASSISTANT = replace(family_of("claude"), frame="pixels")
 
 
 class _InOriginalPixels(Search):
     """The assistant writes boxes as users see them, so that every tool shares one frame."""
-
-    def frame(self, role: Role) -> Frame:
-        return "pixels" if role == "main" else super().frame(role)
 
     def coordinates(self, page: Page) -> Coordinates:
         return Coordinates("pixels", page.whole.box, page.whole.box.size)
@@ -105,13 +103,10 @@ class Steering:
         source = picture.source
         if page not in source.pages:
             raise InputError(f"There is no page {page}; the pages are {ranges(source.pages)}.")
-        whole = Region(source=source.id, page=page, box=source.pages[page].box)
-        models: dict[Role, Model] = {"main": agent.main, "reader": agent.reader}
-        names = {role: model.name for role, model in models.items()}
-        episode = Episode(question=question, sources=[source], strategy="grid", models=names)
-        pages = {page: Page(page, source.name, whole)}
+        episode = agent.begin(question, pictures=[picture]).episode
+        pages = {page: Page(page, source.name, source.whole(page))}
         return _InOriginalPixels(
-            episode, [picture], pages, models, agent.settings, self._prompts, None
+            episode, [picture], pages, agent.models, agent.settings, self._prompts, None
         )
 
 

@@ -14,8 +14,8 @@ from vps.errors import InputError
 from vps.images import Picture, Source, open_picture
 from vps.images.shelf import Shelf
 from vps.search.pages import ranges
+from vps.serving.pages.pictures import picture_router
 from vps.serving.pages.records import Entry, Run, pair
-from vps.serving.pages.shelf import picture_router
 from vps.serving.refusals import Refusal
 from vps.viewer.page import viewer_page
 from vps.viewer.story import tell
@@ -99,7 +99,8 @@ async def _reopen(source: Source, folders: Sequence[Path]) -> Picture:
         except InputError as error:
             problem = str(error).partition(";")[0].rstrip(".")
             continue
-        if (picture.source.sha256, picture.source.pages) == (source.sha256, source.pages):
+        if picture.source.sha256 == source.sha256:
+            picture.source = source  # the Episode's boxes count its pixels
             return picture
         picture.close()
         problem = f"{path} has changed since the search"

@@ -16,14 +16,13 @@ from pydantic_core import to_json
 
 from vps.errors import VpsError
 from vps.images import Picture, open_picture
-from vps.images.inputs import Original
-from vps.images.scratch import NamedScratch
+from vps.images.inputs import receive
 from vps.images.shelf import Shelf
 from vps.search import Agent
 from vps.search.episode import Event
-from vps.serving.pages.shelf import picture_router
+from vps.serving.pages.pictures import picture_router
 from vps.serving.refusals import Refusal, refusal_for
-from vps.serving.traffic import Admission, body_of, while_connected
+from vps.serving.traffic import UNBUFFERED, Admission, body_of, start, while_connected
 from vps.tasks.scenes import demo_scene
 from vps.viewer.page import viewer_page
 from vps.viewer.story import Story, Unfolding, describe, tell
@@ -63,39 +62,24 @@ def live_router(agent: Agent, admission: Admission) -> APIRouter:
             raise Refusal(429, "The server is searching too many pictures; try again soon.")
         key, settings = secrets.token_urlsafe(), agent.settings
         with uploads.slot():
-            scratch = NamedScratch(int(request.headers.get("content-length", 0)))
-            try:
-                async for chunk in body_of(request):
-                    await asyncio.to_thread(scratch.write, chunk)
-                original = Original(name, scratch.path, scratch)
-                opening = open_picture(original, pages=settings.pages, dpi=settings.dpi)
-                async with while_connected(request), shelf.use(key, opening) as picture:
-                    return {"key": key, "source": describe(picture.source)}
-            except BaseException:
-                scratch.close()
-                raise
+            length = int(request.headers.get("content-length", 0))
+            original = await receive(name, body_of(request), length)
+            opening = open_picture(original, pages=settings.pages, dpi=settings.dpi)
+            async with while_connected(request), shelf.use(key, opening) as picture:
+                return {"key": key, "source": describe(picture.source)}
 
     @router.delete("/page/pictures/{key}", status_code=204)
     async def discard(key: str) -> None:
         shelf.drop(key)
 
-    async def admitted(key: str) -> AsyncIterator[Picture]:
-        """A dependency, because that lasts until the response has ended, however it ends."""
-        with admission.slot():
-            async with shelf.use(key) as picture:
-                yield picture
-
     @router.post("/page/pictures/{key}/questions")
     async def ask(
-        asked: Question,
-        picture: Annotated[Picture, Depends(admitted)],
-        cleanup: Annotated[AsyncExitStack, Depends(_until_the_response_ends)],
+        key: str, asked: Question, held: Annotated[AsyncExitStack, Depends(admission.hold)]
     ) -> StreamingResponse:
         """JSON Lines: the story so far, whenever it has changed, and last the whole of it."""
-        search = _Followed(agent, picture, asked)
-        cleanup.push_async_callback(search.stop)
-        headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
-        return StreamingResponse(search.lines(), media_type="application/x-ndjson", headers=headers)
+        picture = await held.enter_async_context(shelf.use(key))
+        lines = _Followed(agent, picture, asked, held).lines()
+        return StreamingResponse(lines, headers=UNBUFFERED, media_type="application/x-ndjson")
 
     return router
 
@@ -111,21 +95,15 @@ async def _gone(key: str) -> Picture:
     raise Refusal(404, "The server no longer has this picture; open it again.")
 
 
-async def _until_the_response_ends() -> AsyncIterator[AsyncExitStack]:
-    async with AsyncExitStack() as stack:
-        yield stack
-
-
 class _Followed:
     """A running search. A slow client gets fewer updates, and never a backlog of them."""
 
-    def __init__(self, agent: Agent, picture: Picture, asked: Question) -> None:
+    def __init__(self, agent: Agent, picture: Picture, asked: Question, held: AsyncExitStack):
         blank = agent.begin(asked.question, asked.options, [picture]).episode
         self._unfolding = Unfolding(blank)
         self._changed, self._sent = asyncio.Event(), list[bytes]()
-        self._search = asyncio.create_task(
-            agent.run(asked.question, [picture], options=asked.options, on_event=self._record)
-        )
+        search = agent.run(asked.question, [picture], options=asked.options, on_event=self._record)
+        self._search = start(search, held)
         self._search.add_done_callback(lambda _: self._changed.set())
 
     async def lines(self) -> AsyncIterator[bytes]:
@@ -143,10 +121,6 @@ class _Followed:
             yield self._line(tell(self._search.result()))
         except VpsError as error:
             yield to_json(refusal_for(error).body) + b"\n"
-
-    async def stop(self) -> None:
-        self._search.cancel()
-        await asyncio.gather(self._search, return_exceptions=True)
 
     def _record(self, event: Event) -> None:
         self._unfolding.record(event)

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Request, Response
 
 from vps.geometry import Box, Size
-from vps.images import Region, View
+from vps.images import View
 from vps.images.shelf import Shelf
 from vps.serving.refusals import Refusal
 from vps.serving.traffic import while_connected
@@ -33,8 +33,7 @@ def picture_router(shelf: Shelf[str]) -> APIRouter:
                 raise Refusal(404, "That region is not in the picture.")
             if min(size) < 1 or max(size) > LONGEST_VIEW_SIDE or size.area > MOST_VIEW_PIXELS:
                 raise Refusal(400, f"A view has from 1 to {MOST_VIEW_PIXELS:,} pixels.")
-            view = View(region=Region(source=picture.source.id, page=page, box=box), size=size)
-            jpeg = await picture.jpeg(view)
+            jpeg = await picture.jpeg(View(region=picture.source.whole(page).at(box), size=size))
         # The page keeps what it needs in memory; a private picture is not left in a disk cache.
         return Response(jpeg, media_type="image/jpeg", headers={"cache-control": "no-store"})
 
