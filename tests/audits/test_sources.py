@@ -251,6 +251,15 @@ def test_a_cap_stops_the_proposals_and_raising_it_pays_for_nothing_twice(importe
     assert (len(tasks), len(server.seen)) == (2, 2 * whole)
 
 
+def test_loose_boxes_are_known_as_a_spreadsheet_saves_them(photo, table):
+    row = {"image": photo("a.jpg", 1).name, "question": "Which?"}
+    rows = [row | {"loose_boxes": cell} for cell in (1.0, "1,00", "Y", 0.0, None, "WAHR")]
+    *known, foreign = load_tasks(table("tasks.jsonl", rows))
+    assert list(map(has_loose_boxes, known)) == [True, True, True, False, False]
+    with pytest.raises(InputError, match="write true or false"):
+        has_loose_boxes(foreign)
+
+
 def test_without_a_teacher_tasks_stay_unboxed(imported, probe):
     manifest, tasks = imported(probe)
     assert manifest.counts == {"tasks without a box": 5}

@@ -8,9 +8,7 @@ from vps import tasks
 from vps.errors import InputError
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.rows import Row
-
-_TRUE = ("true", "yes", "y", "t", "1", "correct", "right", "pass")
-_FALSE = ("false", "no", "n", "f", "0", "incorrect", "wrong", "fail")
+from vps.tasks.tables import as_truth
 
 
 @dataclass(frozen=True)
@@ -68,11 +66,9 @@ def _ended(status: str | None) -> bool | None:
 
 
 def _truth(cells: tasks.Row, column: str) -> bool:
-    text = cells.key(column) or ""
-    word = text.lower()
-    if word not in _TRUE + _FALSE:
+    if (truth := as_truth(text := cells.key(column))) is None:
         raise cells.error(f"{column} is {text!r}; write true or false, or 1 or 0")
-    return word in _TRUE
+    return truth
 
 
 def _count(cells: tasks.Row, column: str) -> float | None:

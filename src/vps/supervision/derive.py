@@ -7,6 +7,7 @@ from vps.geometry import Box, enclosing
 from vps.images import View
 from vps.search.episode import Record
 from vps.tasks import Task
+from vps.tasks.tables import as_truth
 
 RECOGNISABLE = 0.35  # the least share of a thing by which it can be known
 WHOLE = 0.95
@@ -69,7 +70,9 @@ def unfair_query(task: Task) -> str | None:
 
 
 def has_loose_boxes(task: Task) -> bool:
-    return str(task.extra.get(LOOSE)).strip().lower() in ("true", "yes", "1")
+    if (loose := as_truth(cell := task.extra.get(LOOSE, False))) is None:
+        raise InputError(f"The {LOOSE} of task {task.id!r} is {cell!r}; write true or false.")
+    return loose
 
 
 def targets_of(task: Task) -> list[Box]:

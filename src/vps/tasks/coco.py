@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from vps.errors import InputError
 from vps.geometry import Box, Size
+from vps.tasks.tables import as_truth
 
 
 class Label(NamedTuple):
@@ -51,8 +52,7 @@ def read_coco(file: Path, files: Iterable[Path]) -> list[Photo]:
                 raise InputError(f"{file}, annotation {number}: no category has the id {kind}.")
             if (box := _box(label.get("bbox"))) is None:
                 raise InputError(f"{file}, annotation {number}: bbox is not [x, y, width, height].")
-            crowd = str(label.get("iscrowd")).lower() in ("1", "1.0", "true")
-            labels[image].append(Label(names[kind], box, crowd))
+            labels[image].append(Label(names[kind], box, bool(as_truth(label.get("iscrowd")))))
         return [
             Photo(
                 name := image["file_name"].replace("\\", "/"),

@@ -18,6 +18,8 @@ Column = str | tuple[str, ...]
 LONGEST_CELL = 2**30  # an image in base64 is one cell
 _LINES_ABOVE_HEADER = 50
 _CHUNK = 2**20
+_TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "1", "correct", "right", "pass"), True)
+_TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "0", "incorrect", "wrong", "fail"), False)
 _FIRST_ROW, _NEXT_ROW = re.compile(r"\s*\[\s*"), re.compile(r"\s*,\s*")
 
 
@@ -42,7 +44,16 @@ class Row(NamedTuple):
     def key(self, name: str) -> str | None:
         """A cell that names something, such as an id: a spreadsheet may save 2 as 2.0 or 2,00."""
         text = self.text(name)
-        return text and re.sub(r"^(\d+)[.,]00?$", r"\1", text)
+        return text and _whole(text)
+
+
+def _whole(text: str) -> str:
+    return re.sub(r"^(\d+)[.,]00?$", r"\1", text)
+
+
+def as_truth(value: object) -> bool | None:
+    """None if the cell says neither yes nor no."""
+    return _TRUTHS.get(_whole(as_text(value)).lower())
 
 
 def as_text(value: object) -> str:
