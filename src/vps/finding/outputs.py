@@ -18,7 +18,7 @@ from vps.finding.files import File
 from vps.finding.folder import CROPS, FindFolder
 from vps.finding.records import COLUMNS, Findings, Found, Searched
 from vps.geometry import Box
-from vps.images import Picture, Region, View, open_picture
+from vps.images import Picture, View, open_picture
 from vps.search.finding.scale import crop_around
 from vps.search.pages import ranges
 from vps.storage import digest, replacing, write_csv, writing
@@ -36,7 +36,7 @@ async def save_crops(
     stem = re.sub(r"[^\w-]+", "_", Path(picture.source.name).stem)[:40]
     for thing in line.objects:
         box = crop_around(thing.box, line.pages[thing.page].box)
-        region = Region(source=picture.source.id, page=thing.page, box=box)
+        region = picture.source.whole(thing.page).at(box)
         try:
             jpeg = await picture.jpeg(View(region=region, size=box.size.within(CROP_PIXELS)))
         except InputError:

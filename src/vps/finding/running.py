@@ -28,7 +28,6 @@ from vps.storage import Journal, locked, sha256_of
 log = logging.getLogger(__name__)
 
 Paths = Iterable[str | Path]
-Allowed = Callable[[Path], bool]
 
 
 async def find_all(
@@ -36,7 +35,7 @@ async def find_all(
     paths: Paths,
     what: str,
     out: str | Path | None,
-    allowed: Allowed,
+    allowed: Callable[[Path], bool],
     on_progress: Callable[[Progress], None],
 ) -> Findings:
     _check(agent, what)

@@ -9,12 +9,12 @@ from vps.geometry import Box
 from vps.images import Picture
 from vps.models import Message, Model, open_model
 from vps.search.budget import TURNS
-from vps.search.controller import Controller, ModelController
+from vps.search.controller import ModelController
 from vps.search.episode import Episode, Event, ModelCall, Outcome, Role
 from vps.search.fields import Fields
 from vps.search.finding.procedure import run_finding
 from vps.search.grid import grid_tool
-from vps.search.guided import GuidedController
+from vps.search.guided.controller import GuidedController
 from vps.search.loop import run_search
 from vps.search.opening import opening
 from vps.search.pages import Page, list_pages
@@ -182,14 +182,11 @@ class Agent:
         if self.strategy != "direct" and not self.settings.forced_grid:
             tools.append(zoom_tool(search))
         tools += self._tools
-        controller: Controller
-        if self.strategy == "guided":
-            controller = GuidedController(search, history)
-        else:
-            controller = ModelController(search, tools, history)
         for message in opening(search, history):
             search.emit(message)
-        return await run_search(search, controller, tools)
+        if self.strategy == "guided":
+            return await run_search(search, GuidedController(search, history), tools)
+        return await run_search(search, ModelController(search, tools, history), tools)
 
 
 def _check(question: str, options: Sequence[str]) -> None:

@@ -28,7 +28,7 @@ class ModelController:
         self._search, self._history = search, history
         self._specs = [tool.spec for tool in tools]
         self._window = Window(search.models["main"].family)
-        self._opening = opening(search, history)
+        self._opening = list(search.episode.messages)
         self._was_silent = False
 
     async def act(self, may_call: bool) -> Reply:

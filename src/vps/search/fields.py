@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vps.errors import InputError
-from vps.images import Region, View
+from vps.images import View
 from vps.models import Message
 from vps.models.messages import whole_characters
 from vps.search.answers import letter, read_choice
@@ -99,7 +99,7 @@ def _evidence_view(search: Search, outcome: Outcome) -> View:
     if not outcome.evidence:
         return search.overview(next(iter(search.pages.values())))
     best = outcome.evidence[0]
-    page = search.page_of(Region(source=best.source, page=best.page, box=best.box)).whole
+    page = search.pictures[best.source].source.whole(best.page)
     return search.detail("main", page.at(crop_around(best.box, page.box)), search.crop_pixels)
 
 

@@ -25,11 +25,9 @@ async def list_pages(pictures: Sequence[Picture], question: str) -> dict[int, Pa
         matches = _matches(question, [await picture.text(page) for picture, page in sheets])
     pages = []
     for index, (picture, page) in enumerate(sheets):
-        source = picture.source
-        whole = Region(source=source.id, page=page, box=source.pages[page].box)
         number = page if len(pictures) == 1 else index + 1
         name = f"image {pictures.index(picture) + 1}" if len(pictures) > 1 else "of the document"
-        pages.append(Page(number, name, whole, matches[index]))
+        pages.append(Page(number, name, picture.source.whole(page), matches[index]))
     return {page.number: page for page in sorted(pages, key=lambda page: -page.match)}
 
 
