@@ -254,6 +254,13 @@ def test_a_run_that_was_cut_short_shows_what_it_has(page, runs, tmp_path):
         expect(page.locator(".question h1")).to_have_text(asked)
 
 
+def test_a_run_that_an_editor_saved_with_a_byte_order_mark_opens(runs, tmp_path):
+    journal = shutil.copytree(runs / "strong", tmp_path / "run") / "episodes.jsonl"
+    journal.write_text(journal.read_text("utf-8"), "utf-8-sig")
+    with vps_view(journal) as url:
+        assert all(httpx2.get(f"{url}/page/rows/{n}").is_success for n in range(len(TASKS)))
+
+
 def test_the_report_opens_offline_and_filters_without_a_script(new_page, runs):
     page = new_page(offline=True, java_script_enabled=False, color_scheme="dark")
     page.goto((runs / "weak" / "report.html").as_uri())

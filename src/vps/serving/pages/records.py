@@ -100,8 +100,8 @@ def _folder(folder: RunFolder) -> Run:
     def read(place: int) -> tuple[Episode, Task]:
         file.seek(place)
         try:
-            line = Line.model_validate_json(file.readline())
-        except ValidationError:
+            line = Line.model_validate_json(file.readline().decode("utf-8-sig"))
+        except ValueError:
             raise InputError(f"This episode is damaged in {journal}.") from None
         source = line.episode.sources[0]
         if not source.path:  # it came as bytes, and was saved in the run folder
