@@ -43,7 +43,7 @@ class Admission:
 def start(work: Coroutine[Any, Any, T], held: AsyncExitStack) -> asyncio.Task[T]:
     """A task that ends with its request, however that ends."""
     task = asyncio.create_task(work)
-    held.push_async_callback(asyncio.gather, task, return_exceptions=True)
+    held.push_async_callback(lambda: asyncio.gather(task, return_exceptions=True))
     held.callback(task.cancel)
     return task
 

@@ -183,7 +183,7 @@ async def _working(context: Context[Any, Any]) -> AsyncIterator[None]:
 async def _require_model(agent: Agent) -> None:
     """An assistant's call must not start a download that the user never asked for."""
     own = agent.settings.model
-    if not (own.name or await asyncio.to_thread(has_default, own)):
+    if not own.name and not await asyncio.to_thread(has_default, own):
         raise InputError(
             "This server has no model: use overview, grid_search and zoom_in, or have the user "
             "start it with --model (or run `vps demo` once, which downloads the default)."
