@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from runs import is_reader, number_of, policy, read_lines, write_lines, write_tasks
-from standin import error, standin
+from standin import call, error, standin
 
 from vps.errors import InputError, Outage
 from vps.evaluation import compare, evaluate, merge, score
@@ -68,6 +68,25 @@ def test_a_stopped_run_loses_and_repeats_nothing(tmp_path, cli, blow):
         assert cli(*command).returncode == 0
         assert asked(server) == [3, 4, 5]
     assert ids(tmp_path / "run") == [f"q{n}" for n in range(6)]
+
+
+def test_a_killed_episode_goes_on_from_its_last_reply(tmp_path):
+    doomed = []
+
+    def handler(seen):
+        if seen.results and doomed:
+            doomed.pop().kill()
+        return "Answer: red" if seen.results else call("zoom_in", boxes=[0, 0, 0.5, 0.5])
+
+    tasks = write_tasks(tmp_path, 1)
+    with standin(handler) as server:
+        command = ["eval", tasks, "--out", tmp_path / "run", "-m", server.model]
+        with subprocess.Popen([Path(sys.executable).with_name("vps"), *command]) as first:
+            doomed.append(first)
+        assert first.returncode == -signal.SIGKILL
+        summary = evaluate(tasks, tmp_path / "run", model=server.model)
+    assert [bool(seen.results) for seen in server.seen] == [False, True, True]
+    assert (summary.correct, summary.usage["main"].calls) == (1, 2)
 
 
 def test_a_full_disk_gives_one_sentence_and_resumes(tmp_path, cli):

@@ -14,6 +14,7 @@ from vps.evaluation.lines import Line, Setback, tokens_of
 from vps.evaluation.pacing import follower, runner_for
 from vps.evaluation.planning import Job
 from vps.evaluation.runner import Load
+from vps.evaluation.unfinished import Calls
 from vps.images import Picture, open_picture
 from vps.images.shelf import Shelf
 from vps.search import Agent
@@ -98,8 +99,7 @@ class Answering:
             load.hold(picture)
             self.runner.look_again()
             path = await picture.save(self._folder.images)
-            paid = self._folder.unfinished.of(*job.key)
-            earlier = list(paid)
+            calls = self._folder.unfinished.of(*job.key)
             try:
                 # Nothing else of the task goes to the agent.
                 episode = await self._agent.run(
@@ -107,29 +107,23 @@ class Answering:
                     [picture],
                     options=task.options,
                     seed=seed,
-                    on_event=self._watcher(load),
+                    on_event=self._watcher(load, calls),
                     spending=self._spending,
-                    earlier=earlier,
+                    earlier=calls.earlier,
                 )
             except InputError as error:
                 self._set_aside(job, "input", str(error))
                 return False
-        outage = self._outage(episode)
-        if outage or episode.outcome.stop == "budget":
-            calls = {id(call): call for call in earlier + episode.calls if call.reply}
-            if calls:
-                paid.replace(calls.values())
-        elif earlier:
-            paid.path.unlink()
         if episode.outcome.stop == "budget":
             self.runner.stopped = True
             return None
         self._learn_load(episode)
         load.requests, load.memory = 1, 0
         self.runner.look_again()
-        if outage:
+        if outage := self._outage(episode):
             self._set_aside(job, "outage", outage, episode)
             return False
+        calls.forget()
         return await self._save(job, episode, task.image if isinstance(task.image, Path) else path)
 
     async def _save(self, job: Job, episode: Episode, image: Path) -> bool:
@@ -183,8 +177,8 @@ class Answering:
             return "The server stopped replying; if it is only slow, raise limits.seconds."
         return next((call.error for call in episode.calls if call.outage), None)
 
-    def _watcher(self, load: Load) -> Callable[[Event], None]:
-        follow = follower(self._agent, self.runner, load)
+    def _watcher(self, load: Load, calls: Calls) -> Callable[[Event], None]:
+        follow = follower(self._agent, self.runner, load, calls)
 
         def watch(event: Event) -> None:
             follow(event)

@@ -179,7 +179,7 @@ def run(
         config.judge = chosen.describe() if chosen else None
         if held and started:
             _check_same_run(folder, held, config, found)
-        elif held and any(key.startswith("agent") for key in differences(held, config)):
+        elif held and any(key.startswith(("agent", "plan")) for key in differences(held, config)):
             folder.unfinished.clear()
         spending = _spending(agent, chosen, folder)
         scorer: Scorer = chosen.known if chosen else by_rules if scored else lambda *_: None
@@ -215,7 +215,6 @@ def run(
             tell_of_default(agent)
             on_progress(progress)
             wait(answering.run(jobs))
-            folder.unfinished.tidy()
             if answering.runner.stopped and spending.reached:
                 log.warning("%s", spending.reached)
         if chosen:

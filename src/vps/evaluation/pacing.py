@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from vps.evaluation.runner import Load, Runner
+from vps.evaluation.unfinished import Calls
 from vps.search import Agent
 from vps.search.episode import Event, GridStarted, Step, Tile
 
@@ -18,12 +19,16 @@ def runner_for(agent: Agent) -> Runner:
     return Runner(math.ceil(1.25 * agent.main.concurrency))
 
 
-def follower(agent: Agent, runner: Runner, load: Load) -> Callable[[Event], None]:
-    """Keeps `load` at the number of requests that a search is waiting for."""
+def follower(
+    agent: Agent, runner: Runner, load: Load, calls: Calls | None
+) -> Callable[[Event], None]:
+    """Keeps `load` at the number of requests that a search is waiting for, and saves its calls."""
     tiles = 0
 
     def follow(event: Event) -> None:
         nonlocal tiles
+        if calls:
+            calls.note(event)
         match event:
             case GridStarted():
                 tiles += len(event.views)

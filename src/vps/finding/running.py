@@ -12,6 +12,7 @@ from vps.evaluation import Progress
 from vps.evaluation.estimating import Estimate, Question, estimate, tell_of_default
 from vps.evaluation.pacing import follower, runner_for
 from vps.evaluation.runner import Load
+from vps.evaluation.unfinished import Calls
 from vps.finding.files import File, list_files
 from vps.finding.folder import Config, FindFolder
 from vps.finding.outputs import cut_missing_crops, save_crops, write_outputs
@@ -23,7 +24,7 @@ from vps.models.messages import whole_characters
 from vps.search import Agent, Episode
 from vps.search.episode import Event, ModelCall
 from vps.search.spending import cost_of
-from vps.storage import Journal, locked, sha256_of
+from vps.storage import locked, sha256_of
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,6 @@ async def find_all(
         await run.search(files)
         findings = run.findings(files, unlisted)
         if folder:
-            folder.unfinished.tidy()
             searched = [(file, line) for file in files if (line := run.lines.get(file))]
             fields = list(agent.fields.properties) if agent.fields else []
             await asyncio.to_thread(write_outputs, folder, findings, searched, fields)
@@ -196,19 +196,15 @@ class _Run:
         self._outage = episode.outcome.reason
         return False
 
-    async def _search_picture(
-        self, picture: Picture, load: Load, calls: Journal[ModelCall] | None
-    ) -> Episode:
-        earlier = list(calls or ())
-        replayed, follow = set(map(id, earlier)), follower(self._agent, self._runner, load)
+    async def _search_picture(self, picture: Picture, load: Load, calls: Calls | None) -> Episode:
+        follow = follower(self._agent, self._runner, load, calls)
 
         def on_event(event: Event) -> None:
             follow(event)
-            if isinstance(event, ModelCall) and event.reply and id(event) not in replayed:
-                if calls:
-                    calls.append(event)
+            if isinstance(event, ModelCall):
                 self._tell()
 
+        earlier = calls.earlier if calls else []
         return await self._agent.run(
             self._what, [picture], on_event=on_event, spending=self._spending, earlier=earlier
         )
@@ -244,10 +240,10 @@ async def _line(file: File, stamp: str, episode: Episode) -> Searched:
     )
 
 
-def _keep_what_is_sound(calls: Journal[ModelCall], episode: Episode) -> None:
+def _keep_what_is_sound(calls: Calls, episode: Episode) -> None:
     """A finished file needs its calls no more. Another is asked again only where it failed."""
     if episode.outcome.status == "answered":
-        calls.path.unlink(missing_ok=True)
+        calls.forget()
         return
     steps = episode.steps
     failed = {tile.view.region for step in steps for tile in step.tiles if tile.error}

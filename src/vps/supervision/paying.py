@@ -1,21 +1,21 @@
 """Caps on what a step's models may spend, counted over all of its sittings."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from vps.errors import Outage
+from vps.errors import ModelFailure
+from vps.evaluation.unfinished import Calls, Unfinished
 from vps.images import Picture
 from vps.models import Model, Usage
 from vps.search import Agent, Search
-from vps.search.episode import Event, ModelCall
-from vps.search.pages import list_pages
-from vps.search.spending import CapReached, Spending
+from vps.search.spending import Spending
 from vps.settings import Settings
-from vps.storage import Journal, digest
+from vps.storage import Journal
+from vps.supervision.student import begin
 from vps.tasks import Task
 
 SPENT = ".spent.jsonl"
@@ -25,24 +25,6 @@ class _Charge(BaseModel):
     version: Literal[1] = 1
     model: str
     usage: Usage
-
-
-class Terms(TypedDict):
-    """What puts a search under a ledger, as keywords of `Agent.run`."""
-
-    spending: Spending
-    earlier: list[ModelCall]
-    on_event: Callable[[Event], None]
-
-
-async def begin(agent: Agent, task: Task, picture: Picture, terms: Terms | None = None) -> Search:
-    """A search of `task` that the caller steers."""
-    pages, on_event = await list_pages([picture], task.question), terms and terms["on_event"]
-    search = agent.begin(task.question, task.options, [picture], pages, on_event=on_event)
-    if terms:
-        search.spending = terms["spending"]
-        search.reuse(terms["earlier"])
-    return search
 
 
 def lowest_caps(*settings: Settings) -> dict[str, Any]:
@@ -56,7 +38,7 @@ class Ledger(Spending):
 
     def __init__(self, out: Path, caps: dict[str, Any], models: Sequence[Model]) -> None:
         super().__init__(models, **caps)
-        self._out, self._charges = out, Journal(out / SPENT, _Charge)
+        self._charges, self._unfinished = Journal(out / SPENT, _Charge), Unfinished(out)
         by_name = {model.name: model for model in models}
         for charge in self._charges:
             if charge.model in by_name:  # or this is another step's folder, and will be refused
@@ -67,22 +49,18 @@ class Ledger(Spending):
         self._charges.append(_Charge(model=model.name, usage=usage))
 
     @contextmanager
-    def paying(
-        self, *key: str, on_event: Callable[[Event], None] = lambda _: None
-    ) -> Iterator[Terms]:
-        """If the searches on these terms are cut short, none of their calls is paid for twice."""
-        saved = Journal(self._out / f".unfinished/{digest(*key)}.jsonl", ModelCall)
-        earlier = list(saved)
-        calls = {id(call): call for call in earlier}
-
-        def note(event: Event) -> None:
-            on_event(event)
-            if isinstance(event, ModelCall) and event.reply:
-                calls[id(event)] = event
-
+    def calls(self, *key: str) -> Iterator[Calls]:
+        """Kept while the work is cut short, but not if the model failed and must try afresh."""
+        calls = self._unfinished.of(*key)
         try:
-            yield {"spending": self, "earlier": earlier, "on_event": note}
-        except (CapReached, Outage):
-            saved.replace(calls.values())
+            yield calls
+        except ModelFailure:
+            calls.forget()
             raise
-        saved.path.unlink(missing_ok=True)
+        calls.forget()
+
+    async def begin(self, agent: Agent, task: Task, picture: Picture, calls: Calls) -> Search:
+        search = await begin(agent, task, picture, calls.note)
+        search.spending = self
+        search.reuse(calls.earlier)
+        return search

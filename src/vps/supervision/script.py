@@ -19,8 +19,8 @@ from vps.search.report import place
 from vps.search.state import Search
 from vps.supervision.derive import nothing
 from vps.supervision.grounding import Grounds, crops_and_overview
-from vps.supervision.paying import begin
 from vps.supervision.reading import taught_reply
+from vps.supervision.student import begin
 from vps.tasks import Task
 
 WIDEST = 1.25  # tiles: a crop of merged boxes that is wider shows less than their readers saw

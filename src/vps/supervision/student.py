@@ -1,19 +1,24 @@
 """The model that data is made for. Its family and settings are known without loading it."""
 
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from vps.errors import InputError
+from vps.images import Picture
 from vps.models import FunctionModel, Model, Request, family_of
 from vps.models.function import Said
 from vps.models.local.checkpoints import cached_folder, find_checkpoint
-from vps.search import Agent
+from vps.search import Agent, Search
+from vps.search.episode import Event
+from vps.search.pages import list_pages
 from vps.search.prompting import Prompts
 from vps.settings import Settings
 from vps.storage import writing
+from vps.tasks import Task
 
 
 class Student(BaseModel):
@@ -48,6 +53,14 @@ def student_agent(settings: Settings) -> Agent:
     chosen = {"strategy": settings.strategy or "grid", "reading": settings.reading or "json"}
     settings = settings.model_copy(update=chosen)
     return Agent(settings, main=_stand_in(settings, "model"), reader=_stand_in(settings, "reader"))
+
+
+async def begin(
+    agent: Agent, task: Task, picture: Picture, on_event: Callable[[Event], None] | None = None
+) -> Search:
+    """A search of `task` that the caller steers."""
+    pages = await list_pages([picture], task.question)
+    return agent.begin(task.question, task.options, [picture], pages, on_event=on_event)
 
 
 def _stand_in(settings: Settings, role: Literal["model", "reader"]) -> Model:

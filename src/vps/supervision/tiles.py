@@ -30,11 +30,11 @@ from vps.supervision.derive import (
 )
 from vps.supervision.examples import LabelledTile, keep_source, write_examples, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
-from vps.supervision.paying import Ledger, begin, lowest_caps
+from vps.supervision.paying import Ledger, lowest_caps
 from vps.supervision.reading import coarsened, reader_example
 from vps.supervision.split import VALIDATION_SHARE, with_splits
 from vps.supervision.steps import Made, run_step
-from vps.supervision.student import Student, student_agent
+from vps.supervision.student import Student, begin, student_agent
 from vps.supervision.teaching import Panel, review
 from vps.tasks import Task, TaskSet, load_tasks
 
@@ -121,7 +121,7 @@ class _Labelling:
             return self._candidates(task, self._latest)  # geometry needs no pixels
         settings = self._student.settings
         opening = open_picture(task.image, pages=settings.pages, dpi=settings.dpi, decode=False)
-        with await opening as picture, ExitStack() as bills:
+        with await opening as picture, ExitStack() as stack:
             load.hold(picture)
             self._latest = await self._cut(task, picture)
             made = self._candidates(task, self._latest)
@@ -130,8 +130,8 @@ class _Labelling:
             load.requests = max(1, len(made.rows))
             searches = {}
             for part, agent in self._models.items():
-                terms = bills.enter_context(self._ledger.paying(task.id, part))
-                searches[part] = await begin(agent, task, picture, terms)
+                calls = stack.enter_context(self._ledger.calls(task.id, part))
+                searches[part] = await self._ledger.begin(agent, task, picture, calls)
             sample = self._options.recheck, self._options.seed
             panel = Panel(task, searches.get("teacher"), searches["verifier"], *sample)
             reviewed = await together(review(panel, tile) for tile in made.rows)

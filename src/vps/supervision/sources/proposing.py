@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from vps.background import wait
 from vps.errors import InputError, ModelFailure, Outage
@@ -19,17 +19,13 @@ from vps.search.readers import read_tile
 from vps.search.spending import CapReached
 from vps.search.state import Search, together
 from vps.storage import Journal
-from vps.supervision.paying import Ledger, begin, lowest_caps
+from vps.supervision.paying import Ledger, lowest_caps
 from vps.tasks import Task
 
 MOST_BOXES = 4
 LARGEST_SHARE = 0.5  # of the image; a larger box locates nothing
 
-
-class Proposal(NamedTuple):
-    boxes: list[Box]
-    failure: str  # why there are none
-    counts: dict[str, int]
+Proposal = tuple[list[Box] | str, Counter[str]]  # the boxes or why there are none, and counts
 
 
 class Proposer:
@@ -58,13 +54,17 @@ class Proposer:
     async def propose(self, task: Task, load: Load) -> Proposal:
         with await open_picture(task.image, pages="1", dpi=self.agent.settings.dpi) as picture:
             load.hold(picture)
-            follow = follower(self.agent, self.runner, load)
-            with self._ledger.paying(task.id, on_event=follow) as terms:
+            with self._ledger.calls(task.id) as calls:
                 episode = await self.agent.run(
-                    task.question, [picture], options=task.options, **terms
+                    task.question,
+                    [picture],
+                    options=task.options,
+                    on_event=follower(self.agent, self.runner, load, calls),
+                    spending=self._ledger,
+                    earlier=calls.earlier,
                 )
                 _raise_unless_fair(episode)
-                search = await begin(self._checker, task, picture, terms)
+                search = await self._ledger.begin(self._checker, task, picture, calls)
                 return await self._checked(task, episode, search)
 
     async def _checked(self, task: Task, episode: Episode, search: Search) -> Proposal:
@@ -78,7 +78,7 @@ class Proposer:
                 boxes.append(box)
         failures = [check for check in checks if isinstance(check, str)]
         counts = Counter({"boxes proposed": len(proposed), "boxes rejected": len(failures)})
-        return Proposal(boxes, next(iter(failures), "the teacher proposed no box"), +counts)
+        return boxes or next(iter(failures), "the teacher proposed no box"), +counts
 
     async def _check(self, task: Task, episode: Episode, search: Search, box: Box) -> Box | str:
         """The box as the check saw it, or what is wrong with it."""
