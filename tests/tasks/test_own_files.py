@@ -1,5 +1,6 @@
 """A user's task files, as people really save them."""
 
+import base64
 import datetime
 import json
 import tracemalloc
@@ -103,6 +104,13 @@ def test_parquet(tmp_path):
     rows = [ROWS[0], ROWS[1] | {"answer": "3"}]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "tasks.parquet")
     assert_clean(tmp_path / "tasks.parquet")
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+def test_base64_in_either_alphabet(tmp_path, jpeg, encode):
+    row = {"image": encode(jpeg()).decode(), "question": "?"}
+    (tmp_path / "tasks.jsonl").write_text(json.dumps(row))
+    assert [task.image for task in load_tasks(tmp_path)] == [jpeg()]
 
 
 def test_parquet_with_images_and_dates_inside(tmp_path, jpeg):

@@ -14,12 +14,12 @@ from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.config import Plan
 from vps.evaluation.records import INSTRUCTIONS, PASS, local_reward
 from vps.evaluation.runner import Load, Runner
-from vps.images import Picture, open_picture
+from vps.images import Picture
 from vps.models import Model, open_model, seed_of
 from vps.search import Agent
 from vps.search.state import together
 from vps.settings import Section, Settings
-from vps.storage import digest
+from vps.storage import digest, sha256_of
 from vps.supervision.episodes import EPISODES, Stored, held_run, roll_out
 from vps.supervision.examples import LabelledTile, open_source, read_tiles, write_tiles
 from vps.supervision.manifest import Dropped, Manifest, Setup
@@ -56,7 +56,6 @@ class Kept(BaseModel):
     id: str
     # Validation prompts all stay: filtered, they would measure the filter.
     band: Band | Literal["validation"] = "validation"
-    image: str = ""  # the name of a copy in the folder, for a task that had no file
 
 
 def player(settings: Settings, role: Literal["model", "reader"]) -> Agent:
@@ -109,20 +108,16 @@ def filter_tasks(
         made = Made[Kept](considered=1)
         if task.answer is None:
             made.dropped.append(Dropped(id=task.id, reason="the task has no gold answer"))
-            return made
-        with await open_picture(task.image, decode=False) as picture:
-            if task.extra["split"] == "validation":
-                made.rows.append(Kept(id=task.id))
-            else:
-                lines = stored.of(task, picture.source, count)
-                options.sort(made, task.id, [bool(line.correct) for line in lines])
-            if made.rows and isinstance(task.image, bytes):
-                made.rows[0].image = (await picture.save(out / "images")).name
+        elif task.extra["split"] == "validation":
+            made.rows.append(Kept(id=task.id))
+        else:
+            lines = stored.of(task, sha256_of(task.image), count)
+            options.sort(made, task.id, [bool(line.correct) for line in lines])
         return made
 
     def write(rows: list[Kept]) -> None:
-        copies = {row.id: row.image for row in rows}
-        write_tasks(out, ((task, copies[task.id]) for task in tasks if task.id in copies))
+        kept = {row.id for row in rows}
+        write_tasks(out, (task for task in tasks if task.id in kept))
 
     return run_step(
         out,

@@ -16,7 +16,6 @@ from vps.evaluation.config import Config, Plan
 from vps.evaluation.evaluating import run
 from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line, content_of
-from vps.images import Source
 from vps.search import Agent
 from vps.supervision.manifest import Setup
 from vps.supervision.steps import claimed
@@ -84,14 +83,14 @@ class Stored:
         """Changes if the task is run or scored again."""
         return self._digests.get(task.id, b"")
 
-    def of(self, task: Task, image: Source, count: int) -> list[Line]:
+    def of(self, task: Task, image_sha256: str, count: int) -> list[Line]:
         """The first `count`, scored against this very task. Raises VpsError if any is missing."""
         lines = []
         for place in self._places.get(task.id, ()):
             with self._folder.episodes.path.open("rb") as file, suppress(ValidationError):
                 file.seek(place)
                 lines.append(Line.model_validate_json(file.readline()))
-        asked = content_of(task, image.sha256), task.answer
+        asked = content_of(task, image_sha256), task.answer
         lines = [line for line in lines if line.score and (line.content, line.task.answer) == asked]
         if len(lines) < count:
             lack = f"{self._folder.path} has {len(lines)} of {count} scored episodes of this task."

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from vps.evaluation.records import TileCase
 from vps.geometry import Box, Coordinates
-from vps.images import Picture, Region, View
+from vps.images import Picture, View
 from vps.models import Message, Request
 from vps.search import Agent
 from vps.search.episode import Record
@@ -25,9 +25,7 @@ def reader_request(
 ) -> Request:
     """Exactly what a search sends for this tile. `pictures` are needed only to send it."""
     pages = {
-        number: Page(number, source.name, Region(source=source.id, page=number, box=size.box))
-        for source in tile.sources
-        for number, size in source.pages.items()
+        n: Page(n, source.name, source.whole(n)) for source in tile.sources for n in source.pages
     }
     search = agent.begin(tile.question, tile.options, pages=pages)
     coordinates = reader_coordinates(agent, tile.view)

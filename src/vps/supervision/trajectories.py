@@ -117,7 +117,7 @@ class _Export:
         with picture:
             lines: Sequence[Line | None] = [None] * count
             if self.stored:
-                lines = self.stored.of(task, picture.source, count)
+                lines = self.stored.of(task, picture.source.sha256, count)
             for repeat, line in enumerate(lines, 1):
                 name = f"{task.id}/{repeat}"
                 episode = await self._judged(task, picture, repeat, line)

@@ -2,7 +2,6 @@
 
 import ast
 import base64
-import binascii
 import hashlib
 import json
 import math
@@ -61,8 +60,8 @@ def image_fields(row: Row, cell: object, folder: Path) -> dict[str, Any]:
         raise row.error("image must be one file's path")
     if cell.startswith("data:") or (len(cell) > 64 and "." not in cell[-64:]):
         try:
-            return {"image": base64.b64decode(cell[cell.find(",", 0, 100) + 1 :])}
-        except (binascii.Error, ValueError):
+            return {"image": base64.urlsafe_b64decode(cell[cell.find(",", 0, 100) + 1 :])}
+        except ValueError:
             raise row.error("image is neither a file's path nor whole base64") from None
     if re.match(r"https?://", cell):
         raise row.error("image is a URL; download it and give its path")

@@ -24,7 +24,7 @@ from vps.tasks.task import Task, shuffled
 
 Rows = Iterator[tuple[Row, Task]]
 
-VSTAR_FOLDERS = ("direct_attributes", "relative_position")
+_VSTAR_FOLDERS = ("direct_attributes", "relative_position")
 _ANY_TASK: list[Column] = [
     ("image", "images", "image_1"),
     ("question", "text", "query", "prompt", "problem", "what"),
@@ -87,9 +87,13 @@ def _benchmark_boxes(row: Row, *, sized: bool = False) -> list[Box]:
         return []
 
 
+def vstar_categories(folder: Path) -> list[Path]:
+    return sorted(p for p in [folder, *folder.iterdir()] if p.name in _VSTAR_FOLDERS)
+
+
 def vstar_folder(folder: Path, seed: int) -> Rows:
     """V*Bench's files beside each image, whose first option is always the right one."""
-    for category in sorted(p for p in [folder, *folder.iterdir()] if p.name in VSTAR_FOLDERS):
+    for category in vstar_categories(folder):
         files = sorted(p for p in category.iterdir() if not p.name.startswith("."))
         images = {p.stem: p for p in files if p.suffix.lower() != ".json"}
         for labels in (p for p in files if p.suffix.lower() == ".json"):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vps.errors import InputError
 from vps.tasks import hub
-from vps.tasks.layouts import VSTAR_FOLDERS, Rows, layout_of, vstar_folder
+from vps.tasks.layouts import Rows, layout_of, vstar_categories, vstar_folder
 from vps.tasks.task import Task
 
 log = logging.getLogger(__name__)
@@ -94,11 +94,7 @@ def images_in(folder: Path) -> list[str]:
 
 
 def _is_vstar_without_table(folder: Path) -> bool:
-    has_labels = any(
-        any(part.glob("*.json"))
-        for part in [folder, *folder.iterdir()]
-        if part.name in VSTAR_FOLDERS
-    )
+    has_labels = any(any(part.glob("*.json")) for part in vstar_categories(folder))
     return has_labels and not (folder / "test_questions.jsonl").exists()
 
 

@@ -5,16 +5,19 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from vps.background import wait
+from vps.images import open_picture
 from vps.storage import relative_path, replacing
 from vps.tasks.task import Task
 
 
-def write_tasks(folder: Path, tasks: Iterable[tuple[Task, str | None]]) -> None:
-    """Writes tasks.jsonl. A task whose image has no file comes with its copy's name in images/."""
+def write_tasks(folder: Path, tasks: Iterable[Task]) -> None:
+    """Writes tasks.jsonl. An image that has no file is saved in images/."""
     with replacing(folder / "tasks.jsonl") as file:
-        for task, copy in tasks:
-            image = folder / "images" / copy if copy else task.image
-            assert isinstance(image, Path)
+        for task in tasks:
+            if not isinstance(image := task.image, Path):
+                with wait(open_picture(image, decode=False)) as picture:
+                    image = wait(picture.save(folder / "images"))
             print(json.dumps(_row(task, relative_path(image, folder)), default=str), file=file)
 
 

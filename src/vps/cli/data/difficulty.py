@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from vps.cli.data.flags import ValidationFlag
-from vps.cli.data.reporting import conclude
+from vps.cli.data.steps import ValidationFlag, conclude
 from vps.cli.flags import BUDGET, SEARCH, Flags, OutFlag, with_flags
 from vps.cli.running import progress_bar
 from vps.errors import InputError

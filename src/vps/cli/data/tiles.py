@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from vps.cli.data.flags import NAMED, DecimalsFlag, ValidationFlag
-from vps.cli.data.reporting import conclude
+from vps.cli.data.steps import NAMED, DecimalsFlag, ValidationFlag, conclude
 from vps.cli.flags import BUDGET, MODELS, Flags, OutFlag, with_flags
 from vps.cli.running import progress_bar
 from vps.geometry import LARGEST_GRID, SMALLEST_GRID

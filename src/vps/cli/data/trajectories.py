@@ -7,8 +7,7 @@ import typer
 from typer import Argument, Option
 
 from vps.cli import running
-from vps.cli.data.flags import DecimalsFlag, ValidationFlag
-from vps.cli.data.reporting import conclude
+from vps.cli.data.steps import DecimalsFlag, ValidationFlag, conclude
 from vps.cli.flags import BUDGET, MODELS, Flags, OutFlag, with_flags
 from vps.errors import InputError
 from vps.geometry import LARGEST_GRID, SMALLEST_GRID

@@ -4,14 +4,13 @@ import base64
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
 from vps.errors import InputError
 from vps.evaluation.tables import Table, number
 from vps.geometry import Box, enclosing
-from vps.images import Picture, Region, View, open_picture
+from vps.images import Picture, View, open_picture
 from vps.storage import Journal, replacing
 from vps.supervision.audits.boxes import BoxAudit, Case, is_bare
 from vps.supervision.derive import answer_of
@@ -30,14 +29,6 @@ _STYLES = [
         for side, c in COLOURS.items()
     ),
 ]
-
-
-class _Card(NamedTuple):
-    case: Case
-    question: str = ""
-    answer: str = ""
-    note: str = ""
-    panels: dict[str, str] = {}  # noqa: RUF012
 
 
 def box_table(audit: BoxAudit) -> Table:
@@ -86,11 +77,12 @@ def _tasks(sources: Sequence[str | Path], ids: set[str]) -> dict[str, Task]:
     return {}
 
 
-async def _card(case: Case, task: Task | None) -> _Card:
+async def _card(case: Case, task: Task | None) -> dict[str, object]:
     """The whole picture, then each side's boxes enlarged: they may be tiny and far apart."""
+    card = {"case": case, "question": "", "answer": "", "note": "", "panels": {}}
     if task is None:
-        return _Card(case, note="Neither labelling names the image.")
-    card = _Card(case, task.question, answer_of(task) or "")
+        return card | {"note": "Neither labelling names the image."}
+    card |= {"question": task.question, "answer": answer_of(task) or ""}
     try:
         with await open_picture(task.image, pages="1") as picture:
             whole = picture.source.pages[1].box
@@ -98,18 +90,14 @@ async def _card(case: Case, task: Task | None) -> _Card:
             for side, boxes in {"A": case.a, "B": case.b}.items():
                 side_length = max(96, 2 * max((around := enclosing(boxes)).size))
                 crops[side] = around.grown(side_length, side_length, whole)
-            return card._replace(
-                panels={k: await _panel(picture, v, case) for k, v in crops.items()}
-            )
+            return card | {"panels": {k: await _panel(picture, v, case) for k, v in crops.items()}}
     except InputError as error:
-        return card._replace(note=str(error))
+        return card | {"note": str(error)}
 
 
 async def _panel(picture: Picture, crop: Box, case: Case) -> str:
     scale = PANEL / max(crop.size)
-    view = View(
-        region=Region(source=picture.source.id, page=1, box=crop), size=crop.size.scaled(scale)
-    )
+    view = View(region=picture.source.whole(1).at(crop), size=crop.size.scaled(scale))
     image = Image.fromarray(await picture.pixels(view))
     for side, boxes in {"A": case.a, "B": case.b}.items():
         for box in boxes:

@@ -12,7 +12,6 @@ from vps.errors import InputError
 from vps.evaluation.answering import OnProgress, silently
 from vps.evaluation.runner import Load, Runner
 from vps.geometry import Box
-from vps.images import open_picture
 from vps.images.picture import page_sizes
 from vps.search import Agent
 from vps.supervision.copies import Gallery
@@ -42,7 +41,6 @@ class _Labels(BaseModel):
     id: str
     boxes: list[Box]
     model: str | None = None  # that proposed them
-    copy_name: str | None = None  # in `images`, of an image that had no file
 
 
 def import_tasks(
@@ -74,10 +72,8 @@ def import_tasks(
 
     def write(rows: list[_Labels]) -> None:
         labelled = {row.id: row for row in rows}
-        own = ((task, labelled[task.id]) for task in readable() if task.id in labelled)
-        write_tasks(
-            out, ((_with(t, row, sides[t.id], drafts.format), row.copy_name) for t, row in own)
-        )
+        own = (task for task in readable() if task.id in labelled)
+        write_tasks(out, (_with(t, labelled[t.id], sides[t.id], drafts.format) for t in own))
 
     broken = [
         Dropped(id=name, reason="its image cannot be read", detail=str(error))
@@ -87,7 +83,7 @@ def import_tasks(
         out,
         setup,
         TaskSet(drafts.format, None, len(sides), 0, readable),
-        partial(_label, out, proposer),
+        partial(_label, proposer),
         _Labels,
         write,
         runner=proposer.runner if proposer else Runner(4),
@@ -127,7 +123,7 @@ def _read(
     return Drafts(tasks.format, tasks.read, [])
 
 
-async def _label(out: Path, proposer: Proposer | None, task: Task, load: Load) -> Made[_Labels]:
+async def _label(proposer: Proposer | None, task: Task, load: Load) -> Made[_Labels]:
     counts: dict[str, int] = {}
 
     def dropped(reason: str) -> Made[_Labels]:
@@ -147,14 +143,11 @@ async def _label(out: Path, proposer: Proposer | None, task: Task, load: Load) -
         counts["tasks with a box cut to the image"] = 1
     if not task.boxes and task.category != "absent":
         if proposer:
-            labels.boxes, failure, counts = await proposer.propose(task, load)
-            if not labels.boxes:
-                return dropped(failure)
-            labels.model = proposer.agent.main.name
+            boxes, counts = await proposer.propose(task, load)
+            if isinstance(boxes, str):
+                return dropped(boxes)
+            labels.boxes, labels.model = boxes, proposer.agent.main.name
         counts["tasks model-labelled" if proposer else _UNBOXED] = 1
-    if isinstance(task.image, bytes):
-        with await open_picture(task.image) as picture:
-            labels.copy_name = (await picture.save(out / "images")).name
     return Made(considered=1, rows=[labels], counts=counts)
 
 

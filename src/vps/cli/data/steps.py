@@ -1,14 +1,23 @@
-"""What every step of `vps data` says when it ends."""
+"""What the steps of `vps data` share: flags, and what they say when they end."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import Exit, Option
 
 from vps.cli.console import out, remarks
 
 if TYPE_CHECKING:
     from vps.supervision.manifest import Manifest
+
+NAMED = "a model, or a config file that names one"
+
+ValidationFlag = Annotated[
+    float, Option(min=0, max=1, help="The share held out, where tasks have no split column.")
+]
+DecimalsFlag = Annotated[
+    int, Option(min=0, max=3, help="Round readers' boxes outward to this many places of a tile.")
+]
 
 
 def conclude(manifest: "Manifest", folder: Path) -> None:
@@ -18,4 +27,4 @@ def conclude(manifest: "Manifest", folder: Path) -> None:
     if manifest.unfinished:
         first = manifest.unfinished[0]
         remarks.print(f"The same command tries the rest again. {first.id}: {first.reason}")
-        raise typer.Exit(1)
+        raise Exit(1)
