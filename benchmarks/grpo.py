@@ -33,10 +33,8 @@ from vps.supervision.examples import open_source, read_tiles
 from vps.supervision.reading import reader_request
 from vps.supervision.student import student_agent
 from vps.training.grpo.config import GrpoConfig
-from vps.training.grpo.optimiser import Optimiser
-from vps.training.grpo.outcomes import outcomes_of
-from vps.training.grpo.processes import Processes
 from vps.training.grpo.update import update
+from vps.training.optimiser import Optimiser
 from vps.training.policy import Policy
 from vps.training.rollouts.collector import Collector
 
@@ -54,8 +52,8 @@ def make_tiles(model, count, folder):
 
 def time_vps(config, policy, tiles):
     """The time before and after each update, and each sample's prompt and reply tokens."""
-    processes, size, rows = Processes(), config.batch.tiles, []
-    optimiser = Optimiser(policy, config.roles, config.optimiser, processes)
+    size, rows = config.batch.tiles, []
+    optimiser = Optimiser(policy, config.optimiser)
     with patch("vps.training.rollouts.local.end_tokens", return_value=set()):
         collector = Collector(policy, config.settings(), config.rollouts, config.reward, config.out)
     marks = [time.perf_counter()]
@@ -65,7 +63,7 @@ def time_vps(config, policy, tiles):
             replace(group, samples=[replace(s, reward=random.random()) for s in group.samples])
             for group in collector.collect(tiles[step * size :][:size], config.batch.samples, step)
         ]
-        update(policy, optimiser, outcomes_of(groups, processes), config, processes)
+        update(policy, optimiser, groups, config)
         marks.append(time.perf_counter())
         rows += [sample.rows[0] for group in groups for sample in group.samples]
     collector.close()

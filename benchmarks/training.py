@@ -17,10 +17,9 @@ from peft.helpers import disable_input_dtype_casting
 
 from vps.models.local.general.features import joined
 from vps.models.local.general.pretrained import load_pretrained
-from vps.settings import Settings
 from vps.training.packing import Tree
 from vps.training.policy import Policy, PolicyConfig
-from vps.training.sft.batches import Passes, by_role
+from vps.training.sft.batches import Batcher, by_role
 from vps.training.sft.corpus import Pictures, read_corpus
 
 
@@ -57,21 +56,21 @@ def main():
     parser.add_argument("--passes", type=int, default=3, help="of each role")
     options = parser.parse_args()
 
-    corpus, policy = read_corpus(options.data), Policy(PolicyConfig(model=options.model))
+    corpus = read_corpus(options.data, options.model)
+    policy = Policy(PolicyConfig(model=options.model))
     layers = [name.split(".", 2)[2].rpartition(".lora_")[0] for name in policy.weights()]
     base, _ = load_pretrained(policy.base, "cpu", "bfloat16")
     plain = get_peft_model(base, LoraConfig(r=policy.rank, target_modules=layers))
-    settings = Settings.model_validate(corpus.student.settings)
     for examples in filter(None, by_role(corpus.train, seed=0)):
-        passes = Passes(policy, settings, Pictures(examples))
-        passes.fill(examples[: 40 * options.passes], 2048, policy.encoder.context)
+        batcher = Batcher(policy, corpus.material.settings, Pictures(examples))
+        passes = batcher.passes(examples[: 40 * options.passes], 2048, policy.encoder.context)
         total = Counter()
-        for index in range(min(options.passes, len(passes))):
-            rows = passes[index]["rows"]
+        for one in passes[: options.passes]:
+            rows = [row for example in one.examples for row in batcher.rows(example)]
             for row in rows:
                 for view in row.views:
                     policy.sight.features(view, row.pictures)
-            total["examples"] += len(passes.groups[index])
+            total["examples"] += len(one.examples)
             total["tokens"] += len(Tree(rows, policy.encoder).tokens)
             start = time.process_time()
             total["own loss"] += own_pass(policy, rows)

@@ -13,7 +13,7 @@ from vps.geometry import Box, Size
 from vps.images import Region, View, open_picture
 from vps.search.episode import Record
 from vps.supervision.examples import LabelledTile, write_tiles
-from vps.training.grpo.config import load_grpo_config
+from vps.training.grpo.config import GrpoConfig
 from vps.training.grpo.loop import train
 
 CONFIG = """
@@ -81,7 +81,7 @@ def prepared(folder, kind="smolvlm"):
 
 def trained(config, out, *changes):
     """The run's folder."""
-    return train(load_grpo_config(config, [f"out={config.parent / out}", *changes])).parent
+    return train(GrpoConfig.load(config, [f"out={config.parent / out}", *changes])).parent
 
 
 def learned(checkpoint):

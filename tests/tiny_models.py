@@ -55,7 +55,7 @@ def save(folder, config, tokenizer, images, template, **processor):
     return folder
 
 
-def tiny_qwen(folder, template):
+def tiny_qwen(folder, template, linear_layers=1):
     """Qwen3-VL for the template qwen3_vl, and otherwise Qwen3.5."""
     marks = ("im_start", "im_end", "vision_start", "vision_end", "image_pad", "video_pad")
     tags = [f"<{s}{tag}>" for tag in ("think", "tool_call", "tool_response") for s in ("", "/")]
@@ -67,7 +67,8 @@ def tiny_qwen(folder, template):
         kind, vision["deepstack_visual_indexes"] = transformers.Qwen3VLConfig, [0]
     else:
         kind, rope["partial_rotary_factor"] = transformers.Qwen3_5Config, 1.0
-        text["layer_types"] = ["linear_attention", "full_attention"]
+        text["layer_types"] = ["linear_attention"] * linear_layers + ["full_attention"]
+        text["num_hidden_layers"] = linear_layers + 1
         text |= {f"linear_num_{part}_heads": 2 for part in ("key", "value")}
         text |= {f"linear_{part}_head_dim": 16 for part in ("key", "value")}
     ids = {

@@ -1,7 +1,11 @@
 """Tiny models, and a short search with crops to train them on."""
 
+import os
+import socket
+import subprocess
+import sys
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +31,10 @@ def _home():
 
 @cache
 def tiny(kind):
-    """A model's folder: "smolvlm", "gemma", or the name of a Qwen template."""
+    """A model's folder: "smolvlm", "gemma", "deep", or the name of a Qwen template."""
     folder = Path(_home().name, kind)
     special = {"smolvlm": tiny_models.tiny_smolvlm, "gemma": tiny_models.tiny_gemma}
+    special["deep"] = partial(tiny_models.tiny_qwen, template="qwen3_5_think", linear_layers=3)
     return special[kind](folder) if kind in special else tiny_models.tiny_qwen(folder, kind)
 
 
@@ -79,6 +84,24 @@ def sight_of(model, processor, views):
 
 def rows_of(policy, calls, settings=None):
     return [policy.encoder.reply(*call, settings or ModelSettings()) for call in calls]
+
+
+def launched(how, *arguments):
+    """The output of `vps train` in two processes, which must end well."""
+    programs = Path(sys.executable).parent
+    # Finding this port taken, accelerate lets the system pick one, which no other job can take.
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        launch = [programs / "accelerate", "launch", *how, "--num_processes=2", "--no_python"]
+        launch += [f"--main_process_port={taken.getsockname()[1]}", programs / "vps", "train"]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        alone = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+        with subprocess.Popen([*launch, *arguments], env=alone, **pipes) as launcher:
+            try:
+                out, told = launcher.communicate(timeout=500)
+            finally:
+                launcher.terminate()  # which it passes on; a kill would leave the two waiting
+    assert launcher.returncode == 0, told
+    return out, told
 
 
 def nudged(policy):

@@ -4,13 +4,13 @@ from grpo_tools import prepared
 from vps.errors import InputError
 from vps.models.local.lineage import Lineage, Pool
 from vps.supervision.examples import read_tiles
-from vps.training.grpo.config import load_grpo_config
+from vps.training.grpo.config import GrpoConfig
 from vps.training.grpo.prompts import load_prompts
 
 
 def test_validation_holds_no_picture_that_an_earlier_stage_was_trained_on(tmp_path):
     (start := tmp_path / "sft").mkdir()
-    config = load_grpo_config(prepared(tmp_path), [f"policy.model={start}"])
+    config = GrpoConfig.load(prepared(tmp_path), [f"policy.model={start}"])
     assert [task.id for task in load_prompts(config).validation] == ["task4"]
     (held,) = read_tiles(tmp_path / "tiles", "validation")
     pools = [Pool(path="corpus", role="reader", sources=held.sources)]

@@ -1,8 +1,5 @@
 from pathlib import Path
 
-from accelerate.commands.config.config_args import load_config_from_file
-
-from vps.training.config import load_config
 from vps.training.grpo import config
 from vps.training.sft.config import SftConfig
 
@@ -11,15 +8,28 @@ PAPER = ROOT / "recipes" / "paper"
 
 
 def test_the_papers_recipe_loads():
-    sft = load_config(SftConfig, PAPER / "sft.toml")
+    sft = SftConfig.load(PAPER / "sft.toml")
     assert sft.policy.tower and not sft.policy.aligner
     for mode in ("main-only", "joint"):
-        own = config.load_grpo_config(PAPER / f"{mode}.toml")
+        own = config.GrpoConfig.load(PAPER / f"{mode}.toml")
         settings = own.settings()
         assert own.mode == mode and own.tasks == PAPER / "data" / "tasks.jsonl"
         assert settings.overlap == 0 and settings.judge.name and not settings.reader.name
-    launch = load_config_from_file(str(PAPER / "fsdp2.yaml"))
-    assert launch.distributed_type == "FSDP" and launch.fsdp_config["fsdp_version"] == 2
+
+
+def test_files_lie_beside_the_config_unless_they_are_assigned(tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    (home / "judge").mkdir()
+    (home / "grpo.toml").write_text(
+        'mode = "main-only"\ntasks = "t"\nout = "o"\npolicy.model = "hub/name"\n'
+        'search.judge.name = "judge"\nreward.functions = {"a.py:f" = 1}'
+    )
+    monkeypatch.chdir(tmp_path)
+    assigned = ["search.tools=['b.py:g']", "reward.functions={'b.py:f' = 2}"]
+    own = config.GrpoConfig.load(home / "grpo.toml", assigned)
+    assert (own.policy.model, own.search.judge.name) == ("hub/name", str(home / "judge"))
+    assert own.search.tools == [str(tmp_path / "b.py:g")]
+    assert own.reward.functions == {str(home / "a.py:f"): 1, str(tmp_path / "b.py:f"): 2}
 
 
 def test_every_key_is_documented():

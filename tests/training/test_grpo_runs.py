@@ -1,18 +1,13 @@
 """Whole runs of `vps train grpo` on tiny random models."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 import torch
 from grpo_tools import learned, prepared, trained
 from standin import standin
-from training_tools import tiny
+from training_tools import launched, tiny
 from vllm_standin import vllm
 
 from vps import evaluation
@@ -20,11 +15,12 @@ from vps.errors import InputError
 from vps.models.local.engine import Outcome
 from vps.models.local.lineage import read_lineage
 from vps.training.grpo import loop
-from vps.training.grpo.config import ValidationConfig, load_grpo_config
+from vps.training.grpo.config import GrpoConfig, ValidationConfig
 from vps.training.grpo.prompts import Deck
 from vps.training.grpo.scoring import score
 from vps.training.logs import read_log
 from vps.training.rollouts.local import LocalSampler
+from vps.training.run import Run
 
 RECORD = (
     '{"evidence":"","useful":false,"priority":0,"candidate_answer":null,"bbox":null,"confidence":0}'
@@ -87,34 +83,37 @@ def test_the_reward_rises_and_the_best_checkpoint_is_kept(config, tmp_path):
     assert lines[-1]["main/kl"] > lines[1]["main/kl"]
     assert [line["step"] for line in lines if "validation/seconds" in line] == [0, 2, 4, 6, 8, 10]
 
-    data = ValidationConfig(tasks=config.parent / "tasks.jsonl", samples=4)
-    own = load_grpo_config(config)
-    gain = score(own, data, own.policy.model, str(run / "checkpoint"), tmp_path).roles["main"]
-    assert gain.prompts == 5 and gain.interval[0] > 0
+    own, start = GrpoConfig.load(config), str(tiny("smolvlm"))
+    tasks = (config.parent / "tasks.jsonl").read_text().splitlines()
+    new = [json.dumps(json.loads(tasks[-1]) | {"id": id, "group": id}) for id in "abcde"]
+    (test := config.with_name("test.jsonl")).write_text("\n".join([*tasks[:-1], *new]))
+    gains = score(own, ValidationConfig(tasks=test, samples=4), start, str(run), tmp_path)
+    assert gains.roles["main"].prompts == 5  # without the four that it was trained on
+    assert gains.roles["main"].interval[0] > 0
     assert evaluation.compare(tmp_path / "main-a.jsonl", tmp_path / "main-b.jsonl").k == 4
 
 
 def test_a_later_and_worse_policy_does_not_replace_the_best(config, unbroken, monkeypatch):
     rewards = iter([0.2, 0.9, 0.5])
 
-    def figures(outcomes):
-        return {"main/reward": next(rewards)} if len(outcomes) == 1 else {}
+    def figures(groups):
+        return {"main/reward": next(rewards)} if len(groups) == 1 else {}
 
     monkeypatch.setattr(loop, "rollout_figures", figures)
     run = trained(config, "worse", "updates=3")
-    assert read_lineage(run / "checkpoint").config["update"] == 2
+    assert read_lineage(run / "checkpoint").config["step"] == 2
     assert torch.equal(learned(run / "checkpoint"), learned(unbroken / "last"))
     assert not torch.equal(learned(run / "checkpoint"), learned(run / "last"))
 
 
 def test_a_resumed_run_equals_an_unbroken_one(config, unbroken, monkeypatch):
-    def save(out, setup, progress, save=loop.save_progress):
-        if progress["step"] == 2:
+    def save(run, step, save=Run.save, **place):
+        if step == 2:
             raise KeyboardInterrupt
-        save(out, setup, progress)
+        save(run, step, **place)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "save_progress", save)
+        patch.setattr(Run, "save", save)
         trained(config, "broken")
     with pytest.raises(InputError, match=r"loss\.kl is 0\.001 there and 0\.5 here"):
         trained(config, "broken", "loss.kl=0.5")
@@ -125,24 +124,22 @@ def test_a_resumed_run_equals_an_unbroken_one(config, unbroken, monkeypatch):
     assert timeless(run) == timeless(unbroken)
 
 
+def test_a_judge_may_move_between_two_sittings_but_not_change(config):
+    small = ["mode=reader-only", "validation.every=0", "batch.tiles=1", "batch.samples=2"]
+    with standin(lambda _: "Grade: 5") as first, standin(lambda _: "Grade: 5") as second:
+        trained(config, "moved", *small, "updates=1", f"search.judge.name=a@{first.url}")
+        with pytest.raises(InputError, match=r"judge\.name"):
+            trained(config, "moved", *small, f"search.judge.name=b@{first.url}")
+        run = trained(config, "moved", *small, f"search.judge.name=a@{second.url}")
+    assert [line["step"] for line in read_log(run)] == [1, 2]
+
+
 @pytest.mark.parametrize("how", [["--multi_gpu"], ["--use_fsdp", "--fsdp_version=2"]])
 def test_two_processes_make_the_same_updates_as_one(config, unbroken, tmp_path, how):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    programs = Path(sys.executable).parent
-    launch = [programs / "accelerate", "launch", *how, "--num_processes=2", "--no_python"]
-    command = [programs / "vps", "train", "grpo", config, "--set", f"out={tmp_path}"]
-    command += ["--set", "policy.checkpointing=true"]  # as on a GPU
-    done = subprocess.run(
-        [*launch, f"--main_process_port={port}", *command],
-        capture_output=True,
-        text=True,
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
-        timeout=300,
-    )
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.split() == [str(tmp_path / "checkpoint")]
-    assert ("Sharded" in done.stderr) == ("--use_fsdp" in how)
+    changes = [f"--set=out={tmp_path}", "--set=policy.checkpointing=true"]  # as on a GPU
+    out, told = launched(how, "grpo", config, *changes)
+    assert out.split() == [str(tmp_path / "checkpoint")]
+    assert ("Sharded" in told) == ("--use_fsdp" in how)
     one, two = learned(unbroken / "last"), learned(tmp_path / "last")
     assert (one - two).norm() < 1e-3 * one.norm()
     for ours, theirs in zip(timeless(tmp_path), timeless(unbroken), strict=True):
@@ -240,7 +237,7 @@ def test_every_prompt_is_dealt_once_a_round():
         (["search.overlop=0"], "no setting 'search.overlop'"),
         (["batch.samples=1"], "batch.samples is wrong"),
         (["mode=reader-only", "search.reader.name=other"], "runs no search"),
-        (["rollouts.oracle=['task9']"], "no task of this run"),
+        (["rollouts.oracle=['task9']"], "no task with a gold box"),
         (["batch.refills=1"], "drop_uniform"),
         (["tasks=absent.jsonl"], "no file or folder"),
     ],
@@ -248,6 +245,23 @@ def test_every_prompt_is_dealt_once_a_round():
 def test_a_bad_config_is_named(config, changes, told):
     with pytest.raises(InputError, match=told):
         trained(config, "bad", *changes)
+
+
+@pytest.mark.parametrize(
+    ("lacks", "changes", "told"),
+    [
+        ("answer", [], "have no answer"),
+        ("boxes", ["rollouts.oracle=['a']"], "no task with a gold box"),
+        ("boxes", ["mode=joint", "rollouts.replay=1"], "needs gold boxes"),
+    ],
+)
+def test_a_task_that_cannot_be_rewarded_is_named_before_the_run(config, lacks, changes, told):
+    task = {"id": "a", "image": "0.png", "question": "?", "answer": "red", "boxes": [[1, 1, 9, 9]]}
+    del task[lacks]
+    (tasks := config.with_name("lacking.jsonl")).write_text(json.dumps(task))
+    with pytest.raises(InputError, match=told):
+        trained(config, "lacking", f"tasks={tasks}", "validation.every=0", *changes)
+    assert not config.with_name("lacking").exists()
 
 
 def test_a_folder_with_other_files_is_left_alone(config):

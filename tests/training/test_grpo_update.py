@@ -16,11 +16,8 @@ from vps.settings import ModelSettings
 from vps.training.grpo.batching import mini_batches
 from vps.training.grpo.config import GrpoConfig
 from vps.training.grpo.figures import mixture_figures, rollout_figures
-from vps.training.grpo.objective import advantages
-from vps.training.grpo.optimiser import Optimiser
-from vps.training.grpo.outcomes import outcomes_of
-from vps.training.grpo.processes import Processes
 from vps.training.grpo.update import update
+from vps.training.optimiser import Optimiser
 from vps.training.policy import Policy
 from vps.training.rollouts.groups import Group, Sample
 from vps.training.rows import Row
@@ -73,14 +70,13 @@ class Still:
 
     steps = 0
 
-    def step(self, roles):
+    def step(self, roles, learning_rate):
         self.steps += 1
         return dict.fromkeys(roles, 0.0)
 
 
 def run(config, policy, groups, optimiser=None):
-    processes = Processes()
-    return update(policy, optimiser or Still(), outcomes_of(groups, processes), config, processes)
+    return update(policy, optimiser or Still(), groups, config)
 
 
 def stock(policy, folder):
@@ -209,7 +205,7 @@ def test_a_single_turn_has_the_loss_and_gradient_of_trl(tmp_path):
         "prompt_mask": torch.ones_like(prompts),
         "completion_ids": ids,
         "completion_mask": (ids > 0).long(),
-        "advantages": torch.tensor(advantages([0.1, 1, 0.6])),
+        "advantages": torch.tensor(own.advantages),
         "old_per_token_logps": padded([sample.log_probabilities for sample in own.samples]),
         "ref_per_token_logps": start.gather(2, ids[..., None])[..., 0],
         "num_items_in_batch": (ids > 0).sum(),
@@ -224,7 +220,7 @@ def test_a_single_turn_has_the_loss_and_gradient_of_trl(tmp_path):
 def test_one_roles_loss_cannot_move_the_others_adapter():
     def after(*reader_rewards):
         config, policy = setting(per_role=True, loss={"kl": 0}, max_norm=0.01)
-        optimiser = Optimiser(policy, config.roles, config.optimiser, Processes())
+        optimiser = Optimiser(policy, config.optimiser)
         main, states = searches(policy), [policy.weights("reader")]
         for rewards in reader_rewards:
             run(config, policy, [main, readings(policy, 0, rewards)], optimiser)
@@ -271,8 +267,7 @@ def test_figures_are_by_role_with_oracle_crops_apart():
         scored("reader", "b", (1, 0)),
         Group("reader", "c", "c", [], lost=2),
     ]
-    outcomes = outcomes_of(groups, Processes())
-    figures = rollout_figures(outcomes) | mixture_figures(outcomes)
+    figures = rollout_figures(groups) | mixture_figures(groups)
     main = {"reward": 5 / 8, "pass@1": 5 / 8, "pass@K": 3 / 4, "tool_calls": 1, "mixture": 1 / 3}
     main |= dict.fromkeys(("all_wrong", "mixed", "unfinished", "truncated"), 1 / 4)
     expected = {f"main/{name}": value for name, value in main.items()}
@@ -291,7 +286,7 @@ def test_figures_are_by_role_with_oracle_crops_apart():
 )
 def test_mini_batches_hold_every_sample_once(shapes, size):
     groups = [scored(role, str(at), range(count)) for at, (role, count) in enumerate(shapes)]
-    batches = mini_batches(outcomes_of(groups, Processes()), size)
+    batches = mini_batches(groups, size)
     assert all(0 < len(batch) <= size for batch in batches)
-    held = sorted((member.outcome.id, member.place) for batch in batches for member in batch)
+    held = sorted((member.prompt, member.place) for batch in batches for member in batch)
     assert held == sorted((own.id, at) for own in groups for at in range(len(own.samples)))

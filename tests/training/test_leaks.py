@@ -8,9 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
+from vps.models.local.lineage import Lineage
 from vps.settings import load_settings
 from vps.supervision.tiles import TileOptions, label_tiles
-from vps.training.grpo.config import load_grpo_config
+from vps.training.grpo.config import GrpoConfig
 from vps.training.grpo.prompts import load_prompts
 from vps.training.sft.corpus import read_corpus
 
@@ -42,9 +43,16 @@ def first(tmp_path):
 
 def test_sft_validates_on_no_copy_of_another_folders_picture(first, tmp_path):
     second = tiles(tmp_path / "b", (400, 300), copy=(1, "validation"), new=(3, "validation"))
-    corpus = read_corpus([first, second])
+    corpus = read_corpus([first, second], "base")
     assert {example.task for example in corpus.validation} == {"new"}
     assert {example.task for example in corpus.train} == {"original", "other"}
+
+
+def test_sft_validates_on_nothing_that_its_start_was_trained_on(first, tmp_path):
+    second = tiles(tmp_path / "b", (400, 300), copy=(1, "validation"), new=(3, "validation"))
+    lineage = Lineage(base="b", stage="sft", pools=read_corpus([first], "base").material.pools)
+    (tmp_path / "vps.json").write_text(lineage.model_dump_json())
+    assert {e.task for e in read_corpus([second], str(tmp_path)).validation} == {"new"}
 
 
 def test_grpo_trains_on_no_copy_of_an_embedded_validation_picture(first, tmp_path):
@@ -54,5 +62,5 @@ def test_grpo_trains_on_no_copy_of_an_embedded_validation_picture(first, tmp_pat
         'mode = "main-only"\ntasks = "a"\nout = "run"\npolicy.model = "a"\n'
         'validation.tasks = "held.parquet"'
     )
-    prompts = load_prompts(load_grpo_config(tmp_path / "grpo.toml", []))
+    prompts = load_prompts(GrpoConfig.load(tmp_path / "grpo.toml", []))
     assert [task.id for task in prompts.training["main"]] == ["other"]

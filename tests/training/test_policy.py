@@ -13,9 +13,12 @@ from vps.models.local import LocalModel
 from vps.models.local.checkpoints import find_checkpoint
 from vps.models.local.general.encoding import encode
 from vps.models.local.general.engine import GeneralEngine
+from vps.models.local.lineage import Lineage
 from vps.models.local.prompt import takes_tools, write_prompt
 from vps.settings import ModelSettings, Settings
 from vps.training.checkpoints import merge_checkpoint, save_checkpoint
+from vps.training.packing import Tree
+from vps.training.passes import pass_size
 from vps.training.policy import Policy, PolicyConfig
 
 KINDS = ["qwen3_5_think", "qwen3_vl", "smolvlm", "gemma"]
@@ -26,7 +29,9 @@ def policy_of(model, **options):
 
 
 def saved(policy, folder):
-    save_checkpoint(policy, folder, stage="test", config={}, settings=Settings())
+    save_checkpoint(
+        policy, folder, Lineage(base="-", stage="test", settings=Settings().shaping()), {}
+    )
     return folder
 
 
@@ -66,7 +71,8 @@ def test_packed_rows_score_as_the_engine_does_with_the_saved_adapter(kind, tmp_p
     scores = policy(rows, temperature=0.7)
     assert torch.allclose(scores.log_probs, torch.cat(logs), atol=2e-4)
     assert torch.allclose(scores.entropy, torch.cat(entropies), atol=2e-4)
-    assert scores.tokens < 0.85 * sum(len(row.ids) for row in rows)
+    size = pass_size(policy.model.config, Tree(rows, policy.encoder))
+    assert size < 0.85 * sum(len(row.ids) for row in rows)
 
 
 @pytest.mark.parametrize("kind", ["qwen3_5_think", "smolvlm"])

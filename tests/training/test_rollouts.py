@@ -260,8 +260,7 @@ def test_what_cannot_be_trained_is_refused(running):
         "temperature": {"rollouts": {"temperature": 0.7}},
         "no model steers": {"strategy": "guided"},
         "needs a judge": {"reward": {"local": "judge"}},
-        "no gold answer": {},
     }
     for message, options in refused.items():
         with pytest.raises(InputError, match=message), running(script(RED), **options) as run:
-            run[0].collect([task(answer=None)], 1, 0)
+            run[0].collect([task()], 1, 0)

@@ -1,17 +1,15 @@
 import json
-import os
-import subprocess
-import sys
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from training_tools import ZOOM, episode, picture, tiny, view
+from training_tools import ZOOM, episode, launched, picture, tiny, view
 
 import vps
 from vps.errors import InputError
-from vps.models import Message
+from vps.models import FunctionModel, Message
 from vps.models.local.lineage import read_lineage
+from vps.search import Agent
 from vps.settings import load_settings
 from vps.supervision.examples import Example, write_examples
 from vps.supervision.manifest import Manifest
@@ -19,9 +17,8 @@ from vps.supervision.student import Student, student_agent
 from vps.training.checkpoints import merge_checkpoint
 from vps.training.logs import Log, read_log
 from vps.training.policy import Policy, PolicyConfig
+from vps.training.sft import loop
 from vps.training.sft.config import SftConfig
-from vps.training.sft.running import train
-from vps.training.sft.trainer import arguments
 
 CONFIG = """
 data = ["data"]
@@ -75,6 +72,10 @@ def prepared(folder, kind, conversations=None, **settings):
     return folder / "sft.toml"
 
 
+def train(config, changes):
+    return loop.train(SftConfig.load(config, changes))
+
+
 def weights(checkpoint):
     own = load_file(checkpoint / "adapter_model.safetensors")
     return torch.cat([own[name].flatten() for name in sorted(own) if "lora_B" in name])
@@ -86,7 +87,7 @@ def test_a_killed_run_ends_as_an_unbroken_one_which_learns_both_roles(tmp_path, 
     whole = train(config, [*both, f"out={tmp_path / 'whole'}"])
     lines = read_log(whole.parent)
     for role in ("main", "reader"):
-        losses = [line[key] for line in lines if (key := f"validation {role}/loss") in line]
+        losses = [line[key] for line in lines if (key := f"validation/{role}/loss") in line]
         assert losses[-1] < losses[0] - 0.05
     assert (whole.parent / "log.png").exists()
     adapted = load_file(whole / "adapter_model.safetensors")
@@ -104,34 +105,53 @@ def test_a_killed_run_ends_as_an_unbroken_one_which_learns_both_roles(tmp_path, 
         patch.setattr(Log, "write", killed)
         train(config, both)
     assert not torch.equal(weights(tmp_path / "run/checkpoint"), weights(whole))
-    with pytest.raises(InputError, match="seed is 42 there and 1 here"):
+    with pytest.raises(InputError, match="seed is 0 there and 1 here"):
         train(config, [*both, "seed=1"])
     assert torch.equal(weights(train(config, both)), weights(whole))
     assert [line["step"] for line in read_log(tmp_path / "run")] == [line["step"] for line in lines]
     assert torch.equal(weights(train(config, both)), weights(whole))  # a finished run stays so
+    (tmp_path / "run/resume.pt").unlink()
+    with pytest.raises(InputError, match=r"no resume\.pt"):  # and is never trained over
+        train(config, both)
 
 
-def test_two_processes_train_as_one(tmp_path):
-    config = prepared(tmp_path, "smolvlm")
-    changes = ["optimiser.pass_tokens=1", "policy.per_role=true", "epochs=1"]
-    one = train(config, [*changes, f"out={tmp_path / 'one'}"])
-    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
-    command = ["--no-python", os.path.join(os.path.dirname(sys.executable), "vps"), "train", "sft"]  # noqa: PTH118, PTH120
-    sets = [word for change in changes for word in ("--set", change)]
-    done = subprocess.run([*launch, *command, config, *sets], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    two = tmp_path / "run/checkpoint"
-    assert done.stdout.split() == [str(two)]
+def test_two_processes_with_fsdp_train_as_one(tmp_path):
+    """Three passes a step leave one process idle, and the first blocks have nothing to train."""
+    config = prepared(tmp_path, "deep")
+    changes = ["optimiser.pass_tokens=1", "optimiser.passes=3", "epochs=1", "policy.per_role=true"]
+    changes += ["policy.tower=true", "policy.checkpointing=true", "policy.modules=['q_proj']"]
+    one, two = train(config, [*changes, f"out={tmp_path / 'one'}"]), tmp_path / "run/checkpoint"
+    sets = [f"--set={change}" for change in changes]
+    out, told = launched(["--use_fsdp", "--fsdp_version=2"], "sft", config, *sets)
+    assert out.split() == [str(two)] and "Sharded 4 blocks" in told
     for place in (".", "reader"):
         assert (weights(two / place) - weights(one / place)).norm() < 1e-3 * weights(one).norm()
-    last = read_log(two.parent)[-1]
-    assert last == pytest.approx(read_log(one.parent)[-1], rel=1e-4)
+    for ours, theirs in zip(read_log(two.parent), read_log(one.parent), strict=True):
+        steady = [key for key in theirs if "/" in key]
+        assert [ours[key] for key in steady] == pytest.approx([theirs[k] for k in steady], rel=1e-3)
 
 
-def test_a_lone_process_that_sees_several_gpus_takes_one_pass_at_a_time(tmp_path):
-    made = arguments(SftConfig(data=["-"], out=tmp_path, policy={"model": "-"}))
-    made._n_gpu = 4  # as transformers counts them
-    assert (made.n_gpu, made.train_batch_size, made.eval_batch_size) == (1, 1, 1)
+def test_one_roles_examples_cannot_change_the_others_adapter(tmp_path):
+    def after(name, *lefts):
+        (tmp_path / name).mkdir()
+        mixture = {"main": [episode("red")], "reader": [reading(left) for left in lefts]}
+        config = prepared(tmp_path / name, "smolvlm", mixture)
+        return train(config, ["policy.per_role=true", "optimiser.max_norm=0.01", "epochs=3"])
+
+    first, second = after("first", 0), after("second", 128)
+    assert weights(first).any() and torch.equal(weights(first), weights(second))
+    assert not torch.equal(weights(first / "reader"), weights(second / "reader"))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [("linear", [1, 2, 2, 4 / 3, 2 / 3]), ("cosine", [1, 2, 2, 1.5, 0.5])],
+)
+def test_the_learning_rate_warms_up_and_then_falls(tmp_path, monkeypatch, schedule, rates):
+    monkeypatch.setattr(Log, "_draw", lambda _: None)
+    config = prepared(tmp_path, "smolvlm", {"reader": [reading(0)]})
+    run = train(config, [f"optimiser.schedule={schedule}", "optimiser.warmup=0.4", "epochs=5"])
+    assert [200 * line["learning rate"] for line in read_log(run.parent)] == pytest.approx(rates)
 
 
 def test_a_checkpoint_answers_as_it_was_taught_with_no_flags(tmp_path):
@@ -140,10 +160,10 @@ def test_a_checkpoint_answers_as_it_was_taught_with_no_flags(tmp_path):
     prompts = {name: tmp_path / f"{name}.md" for name in ("direct", "question")}
     settings = {"strategy": "direct", "prompts": prompts, "assignments": ["model.pixels=16384"]}
     asked = []
-    teacher = student_agent(
-        load_settings(model=str(tiny("smolvlm")), **settings),
-        main=lambda request: asked.append(request) or "Answer: teal",
-    )
+    main = FunctionModel(lambda request: asked.append(request) or "Answer: teal")
+    student = student_agent(load_settings(model=str(tiny("smolvlm")), **settings))
+    main.family, main.settings = student.main.family, student.main.settings
+    teacher = Agent(student.settings, main=main, reader=student.reader)
     vps.background.wait(teacher.run("Which colour?", [picture()]))
     messages = [*asked[0].messages, Message(role="assistant", parts=("Answer: teal",))]
     config = prepared(tmp_path, "smolvlm", {"main": [messages]}, **settings)

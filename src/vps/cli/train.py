@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from vps.cli.console import out, plain
+from vps.cli.console import out
 from vps.cli.flags import JsonFlag
 from vps.errors import require_extra
 
@@ -28,25 +28,22 @@ def _require_torch() -> None:
 def sft(config: _Config, assignments: _Assignments = None) -> None:
     """Train on examples from `vps data`. The same command resumes a run."""
     _require_torch()
-    from vps.training.group import leave_group
-    from vps.training.sft.running import train
+    from vps.training.sft.config import SftConfig
+    from vps.training.sft.loop import train
 
-    if checkpoint := train(config, assignments or ()):
+    if checkpoint := train(SftConfig.load(config, assignments or ())):
         print(checkpoint)
-    leave_group()
 
 
 @train.command()
 def grpo(config: _Config, assignments: _Assignments = None) -> None:
     """Train on rewards, the main model and the reader in one update. The same command resumes."""
     _require_torch()
-    from vps.training.group import leave_group
-    from vps.training.grpo.config import load_grpo_config
+    from vps.training.grpo.config import GrpoConfig
     from vps.training.grpo.loop import train
 
-    if checkpoint := train(load_grpo_config(config, assignments or ())):
+    if checkpoint := train(GrpoConfig.load(config, assignments or ())):
         print(checkpoint)
-    leave_group()
 
 
 @train.command()
@@ -64,14 +61,14 @@ def score(
     """Compare each role's reward under two checkpoints: B minus A, with an interval."""
     _require_torch()
     from vps.training.grpo import scoring
-    from vps.training.grpo.config import ValidationConfig, load_grpo_config
+    from vps.training.grpo.config import GrpoConfig, ValidationConfig
 
     held_out = ValidationConfig(tasks=tasks, tiles=tiles, samples=samples)
-    gains = scoring.score(load_grpo_config(config, assignments or ()), held_out, a, b, folder)
+    gains = scoring.score(GrpoConfig.load(config, assignments or ()), held_out, a, b, folder)
     if json:
         print(gains.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        out.print(plain(gains.table().text()))
+        out.print(gains.table().text())
 
 
 @train.command()

@@ -17,8 +17,11 @@ from vps.search.episode import Event
 from vps.search.pages import list_pages
 from vps.search.prompting import Prompts
 from vps.settings import Settings
+<<<<<<< HEAD
+=======
 from vps.storage import writing
 from vps.tasks import Task
+>>>>>>> a5e6e95a4cda8eae6f17425b913bbd64a927e3dd
 
 
 class Student(BaseModel):
@@ -32,15 +35,6 @@ class Student(BaseModel):
     def of(cls, agent: Agent) -> "Student":
         prompts = Prompts(agent.settings.prompts).texts
         return cls(name=agent.main.name, settings=agent.settings.shaping(), prompts=prompts)
-
-    def write_prompts(self, folder: Path) -> dict[str, Path]:
-        """Saves the templates, and gives the value for the setting `prompts`."""
-        files = {name: folder / f"{name}.md" for name in self.prompts}
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
-            for name, file in files.items():
-                file.write_text(self.prompts[name], encoding="utf-8")
-        return files
 
 
 def student_agent(settings: Settings) -> Agent:

@@ -3,52 +3,40 @@
 import shutil
 import threading
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from vps.errors import InputError
+from vps.images import Source
 from vps.models.local.checkpoints import Checkpoint, find_checkpoint
 from vps.models.local.general.pretrained import load_pretrained, quiet
-from vps.models.local.lineage import Lineage, Pool, role_folders
-from vps.search.prompting import Prompts
-from vps.settings import TRAINED, Settings
+from vps.models.local.lineage import Lineage, read_lineage, role_folders
+from vps.settings import TRAINED
 from vps.storage import writing
-from vps.training.lora import Adapter, write_adapter
 from vps.training.policy import ROLES, Policy
 
 
+def trained_on(model: str) -> list[Source]:
+    """The pictures of every stage of a checkpoint."""
+    lineage = read_lineage(model)
+    return [source for pool in lineage.all_pools() for source in pool.sources] if lineage else []
+
+
 def save_checkpoint(
-    policy: Policy,
-    folder: Path,
-    *,
-    stage: str,
-    config: Mapping[str, Any],
-    settings: Settings,
-    pools: Sequence[Pool] = (),
-    write: bool = True,
+    policy: Policy, folder: Path, lineage: Lineage, prompts: Mapping[str, str]
 ) -> None:
-    """Replace `folder` in one step. Under FSDP every process must call this, and one `write`."""
-    weights = [policy.weights(role) for role in ROLES[: 1 + policy.per_role]]
-    if not write:
-        return
-    lineage = Lineage(
-        base=policy.base_name,
-        stage=stage,
-        config=dict(config),
-        settings=settings.shaping(),
-        pools=list(pools),
-        parents=[policy.parent] if policy.parent else [],
-    )
-    prompts = Prompts(settings.prompts).texts
+    """Replace `folder` in one step."""
+    parents = [policy.parent] if policy.parent else []
     with _replacing(folder) as draft:
-        for place, own in zip((draft, draft / "reader"), weights, strict=False):
-            write_adapter(place, Adapter(policy.rank, policy.alpha, own), policy.base_name)
-            record = lineage.model_copy(update={"per_role": policy.per_role and place == draft})
+        for role in ROLES if policy.per_role else ROLES[:1]:
+            place = draft if role == "main" else draft / role
+            policy.save_adapter(place, role)
+            apart = policy.per_role and role == "main"
+            record = lineage.model_copy(update={"per_role": apart, "parents": parents})
             (place / TRAINED).write_text(record.model_dump_json(indent=1), encoding="utf-8")
             (place / "prompts").mkdir()
             for name, text in prompts.items():

@@ -33,11 +33,7 @@ class Sight:
         self._model, self._processor, self._base = model, processor, base
         self.frozen = frozen
         self._int8 = tuned and frozen and bool(tuned_layout(base))
-        self._weights = (
-            _FORMAT,
-            base.stamp,
-            "int8" if self._int8 else model.dtype,
-        )
+        self._weights = (_FORMAT, base.stamp, "int8" if self._int8 else model.dtype)
         self._folder = user_cache_path("vps") / "features"
         self._written = _KEPT_BYTES  # since the last pruning
 

@@ -8,11 +8,9 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal
 
-from vps.errors import InputError
 from vps.storage import replacing, writing
 
 log = logging.getLogger(__name__)
@@ -22,24 +20,14 @@ _REDRAW = 120  # seconds
 _COLUMNS = 4
 
 
-def require_trackers(report_to: Collection[Tracker]) -> None:
-    if missing := [name for name in report_to if not find_spec(name)]:
-        raise InputError(f"report_to needs a package: pip install {' '.join(missing)}.")
-
-
 class Log:
     """Figures named "group/name" share a panel by name, with a line for each group."""
 
-    def __init__(
-        self, folder: Path, report_to: Collection[Tracker] = (), resume_at: int | None = None
-    ) -> None:
+    def __init__(self, folder: Path, report_to: Collection[Tracker], resume_at: int | None) -> None:
         """Lines up to the step `resume_at` are kept, and later ones are to be written again."""
-        require_trackers(report_to)
         self._file, self._drawn = folder / "log.jsonl", time.monotonic()
         kept = read_log(folder) if resume_at is not None else []
         self._lines = [line for line in kept if line["step"] <= (resume_at or 0)]
-        with writing(folder):
-            folder.mkdir(parents=True, exist_ok=True)
         with replacing(self._file) as file:
             file.writelines(json.dumps(line) + "\n" for line in self._lines)
         self._board: Any = None
@@ -53,13 +41,12 @@ class Log:
             wandb = import_module("wandb")  # which users install themselves
             self._wandb = wandb.init(dir=folder, name=folder.name, group=folder.name)
 
-    def write(self, step: int, figures: Mapping[str, float | None], show: bool = True) -> None:
-        known = {k: v for k, v in figures.items() if v is not None and math.isfinite(v)}
+    def write(self, step: int, figures: Mapping[str, float]) -> None:
+        known = {k: v for k, v in figures.items() if math.isfinite(v)}
         self._lines.append({"version": 1, "step": step, **known})
         with writing(self._file), self._file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(self._lines[-1]) + "\n")
-        if show:
-            log.info("%s", _summary(step, known))
+        log.info("%s", _summary(step, known))
         if self._board:
             for name, value in known.items():
                 self._board.add_scalar(name, value, step)

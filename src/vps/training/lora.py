@@ -1,6 +1,6 @@
 """Low-rank adapters on a frozen model, read and written in PEFT's format.
 
-PEFT's own layers switch adapters by freezing the others, which DDP, FSDP and recomputed
+PEFT's own layers switch adapters by freezing the others, which FSDP and recomputed
 activations do not survive. Here every role's adapter is a slice of the same two parameters.
 """
 
@@ -71,11 +71,11 @@ class LoraLinear(nn.Module):
             up = torch.zeros(base.out_features, trained * rank)
             self.down, self.up = (nn.Parameter(w.to(base.weight.device)) for w in (down, up))
 
-    def chosen(
-        self, down: torch.Tensor | None, up: torch.Tensor | None
-    ) -> tuple[torch.Tensor, torch.Tensor] | None:
-        """The matrices that the switch selects, given the trained ones whole."""
+    def chosen(self) -> tuple[torch.Tensor, torch.Tensor] | None:
+        """The matrices that the switch selects."""
         slot, start = self._switch.slots
+        down: torch.Tensor | None = self.down
+        up: torch.Tensor | None = self.up
         if slot is None or down is None:
             slot, down, up = start, self.start_down, self.start_up
         if slot is None or down is None or up is None:
@@ -86,7 +86,7 @@ class LoraLinear(nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         flat = x.reshape(-1, x.shape[-1])
         out = linear(flat, self.weight, self.bias)
-        if matrices := self.chosen(self.down, self.up):
+        if matrices := self.chosen():
             down, up = (matrix.to(out.dtype) for matrix in matrices)
             out = out.addmm_(linear(flat, down), up.T, alpha=self._scale)
         return out.view(*x.shape[:-1], -1)

@@ -17,7 +17,6 @@ from vps.training.rows import Row
 class Pass(NamedTuple):
     hidden: torch.Tensor  # for each node of the tree
     reads: list[list[int]]  # for each row, the node before each of its targets
-    tokens: int  # how many positions were computed
 
 
 def pass_size(config: Any, tree: Tree) -> int:
@@ -59,7 +58,7 @@ def run_pass(model: Any, encoder: Encoder, sight: Sight, rows: Sequence[Row]) ->
         [path[target - 1] for target in row.targets]
         for row, path in zip(rows, tree.paths, strict=True)
     ]
-    return Pass(hidden.flatten(0, 1)[first.to(device)], reads, nodes.numel())
+    return Pass(hidden.flatten(0, 1)[first.to(device)], reads)
 
 
 def _positions(

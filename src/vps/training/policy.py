@@ -10,11 +10,8 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import torch
-from accelerate.utils import disable_fsdp_ram_efficient_loading
 from pydantic import PositiveFloat, PositiveInt
 from torch import nn
-from torch.distributed.tensor import DTensor
-from transformers.modeling_layers import GradientCheckpointingLayer
 
 from vps.errors import InputError
 from vps.models.local.checkpoints import Checkpoint, find_checkpoint
@@ -50,12 +47,9 @@ class PolicyConfig(Section):
 class Scores(NamedTuple):
     log_probs: torch.Tensor  # of every row's targets, one after another
     entropy: torch.Tensor
-    tokens: int  # how many positions were computed for them
 
 
 class Policy(nn.Module):
-    _keys_to_ignore_on_save = None  # Trainer asks any model for this when it resumes
-
     def __init__(
         self,
         config: PolicyConfig,
@@ -71,14 +65,13 @@ class Policy(nn.Module):
         starts = _read_adapters(start)
         self.base_name = _base_name(start.name, start.adapter)
         self.per_role = len(starts) > 1 if config.per_role is None else config.per_role
-        self._trains = [role for role in ROLES if role in trains]
+        self.trains = [role for role in ROLES if role in trains]
         self._starts = len(starts)
         self.rank, self.alpha = _shape(config, starts, self.per_role)
 
         on_cpu = str(device) == "cpu"
         if on_cpu:
             keep_freed_memory()
-        disable_fsdp_ram_efficient_loading()  # every process runs the model before it is sharded
         # Never float16, in which small gradients become zero.
         halved = best_precision(str(device)) == "bfloat16"
         precision = config.precision or ("bfloat16" if halved else "float32")
@@ -89,15 +82,12 @@ class Policy(nn.Module):
         self._switch = lora.Switch()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self._layers, frozen = self._adapt(config, starts)
+            self.layers, frozen = self._adapt(config, starts)
+        if starts:
+            self._fill(starts)
         tuned = on_cpu and not config.precision
         self.sight = Sight(self.model, processor, self.base, frozen=frozen, tuned=tuned)
         self.encoder = Encoder(processor, self.model.config)
-        # FSDP shards by these. The tower stays in the root, as processes run it unequally often.
-        blocks = self.model.get_decoder().modules()
-        self._no_split_modules = sorted(
-            {type(m).__name__ for m in blocks if isinstance(m, GradientCheckpointingLayer)}
-        )
         if not on_cpu if config.checkpointing is None else config.checkpointing:
             self.model.activation_checkpointing_enable(
                 {
@@ -119,24 +109,22 @@ class Policy(nn.Module):
 
         Each run of rows with the same adapter is one pass of the model.
         """
-        parts, tokens = [], 0
+        parts = []
         for slots, run in groupby(rows, lambda row: self._slots(row.role, reference)):
             own = list(run)
             with self._using(slots), torch.no_grad() if reference else nullcontext():
-                done = run_pass(self.model, self.encoder, self.sight, own)
+                hidden, places = run_pass(self.model, self.encoder, self.sight, own)
             wanted = [
                 (node, row.ids[target])
-                for row, reads in zip(own, done.reads, strict=True)
+                for row, reads in zip(own, places, strict=True)
                 for node, target in zip(reads, row.targets, strict=True)
             ]
-            pairs = torch.tensor(wanted, dtype=torch.long, device=done.hidden.device).view(-1, 2)
+            pairs = torch.tensor(wanted, dtype=torch.long, device=hidden.device).view(-1, 2)
             distinct, back = pairs.unique(dim=0, return_inverse=True) if wanted else (pairs, [])
-            head = _whole(self.model.get_output_embeddings().weight).to(done.hidden.dtype)
-            hidden = done.hidden[distinct[:, 0]]
-            parts.append(score_targets(hidden, distinct[:, 1], head, temperature, entropy)[:, back])
-            tokens += done.tokens
-        scores = torch.cat(parts, 1)
-        return Scores(scores[0].clone(), scores[1].clone(), tokens)  # FSDP wants no views
+            head = self.model.get_output_embeddings().weight.to(hidden.dtype)
+            nodes, ids = distinct.unbind(1)
+            parts.append(score_targets(hidden[nodes], ids, head, temperature, entropy)[:, back])
+        return Scores(*torch.cat(parts, 1))
 
     @contextmanager
     def acting(self, role: Role) -> Iterator[None]:
@@ -150,12 +138,14 @@ class Policy(nn.Module):
             self.train(training)
 
     def weights(self, role: Role = "main") -> lora.Weights:
-        """A copy of a role's adapter. Under FSDP every process must ask."""
+        """A copy of a role's adapter."""
         weights: lora.Weights = {}
         with self._using(self._slots(role, reference=False)), torch.no_grad():
-            for name, layer in self._layers.items():
-                down, up = _whole(layer.down), _whole(layer.up)
-                matrices = layer.chosen(down, up) or (0 * down[: self.rank], 0 * up[:, : self.rank])
+            for name, layer in self.layers.items():
+                matrices = layer.chosen()
+                if not matrices:  # a role that is not trained, and starts from the base model
+                    assert layer.down is not None and layer.up is not None
+                    matrices = 0 * layer.down[: self.rank], 0 * layer.up[:, : self.rank]
                 for key, matrix in zip(lora.peft_names(name), matrices, strict=True):
                     weights[key] = matrix.cpu().clone(memory_format=torch.contiguous_format)
         return weights
@@ -167,9 +157,9 @@ class Policy(nn.Module):
 
     def _slots(self, role: Role, reference: bool) -> lora.Slots:
         start = min(ROLES.index(role), self._starts - 1) if self._starts else None
-        if reference or (self.per_role and role not in self._trains):
+        if reference or (self.per_role and role not in self.trains):
             return lora.Slots(None, start)
-        return lora.Slots(self._trains.index(role) if self.per_role else 0, start)
+        return lora.Slots(self.trains.index(role) if self.per_role else 0, start)
 
     @contextmanager
     def _using(self, slots: lora.Slots) -> Iterator[None]:
@@ -191,8 +181,8 @@ class Policy(nn.Module):
                 f"{config.model} adapts {min(foreign)}, which is no linear layer of its base"
                 " model; start from an adapter that was trained through the full vision model."
             )
-        slots = len(self._trains) if self.per_role else 1
-        self._layers = {}
+        slots = len(self.trains) if self.per_role else 1
+        layers = {}
         for name in filter((trained | inherited).__contains__, parts):
             base = self.model.get_submodule(name)
             count = slots if name in trained else 0
@@ -202,24 +192,18 @@ class Policy(nn.Module):
                 layer.start_down = torch.cat(down).to(base.weight.device, torch.float32)
                 layer.start_up = torch.cat(up, 1).to(base.weight.device, torch.float32)
             self.model.set_submodule(name, layer)
-            self._layers[name] = layer
-        if starts:
-            self._fill(starts)
-        return self._layers, all(parts[name] == "language" for name in self._layers)
+            layers[name] = layer
+        return layers, all(parts[name] == "language" for name in layers)
 
     @torch.no_grad()
     def _fill(self, adapters: Sequence[lora.Adapter]) -> None:
-        roles = self._trains if self.per_role else ROLES[:1]
+        roles = self.trains if self.per_role else ROLES[:1]
         own = [adapters[min(ROLES.index(role), len(adapters) - 1)].weights for role in roles]
-        for name, layer in self._layers.items():
+        for name, layer in self.layers.items():
             down, up = lora.peft_names(name)
             if layer.down is not None and layer.up is not None and down in own[0]:
                 layer.down.copy_(torch.cat([weights[down] for weights in own]))
                 layer.up.copy_(torch.cat([weights[up] for weights in own], 1))
-
-
-def _whole(weight: Any) -> Any:
-    return weight.full_tensor() if isinstance(weight, DTensor) else weight
 
 
 def _read_adapters(start: Checkpoint) -> list[lora.Adapter]:

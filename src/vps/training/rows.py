@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from vps.images import Picture, View
 from vps.models.local.lineage import Role
 
-__all__ = ["Role", "Row"]
+__all__ = ["IDLE", "Role", "Row"]
 
 
 @dataclass(frozen=True)
@@ -23,3 +23,6 @@ class Row:
         longer = (*self.ids, *ids)
         added = range(len(self.ids), len(longer))
         return replace(self, ids=longer, targets=(*self.targets, *added))
+
+
+IDLE = Row((0, 0), targets=(1,))  # for a process that must run a pass, and has none left

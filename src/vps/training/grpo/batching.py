@@ -7,19 +7,18 @@ from collections.abc import Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from vps.training.grpo.outcomes import Outcome, Result
+from vps.training.rollouts.groups import Group, Sample
 from vps.training.rows import Role, Row
 
 
 class Member(NamedTuple):
     """One sample of a group."""
 
-    outcome: Outcome
+    role: Role
+    prompt: str
     place: int
-
-    @property
-    def result(self) -> Result:
-        return self.outcome.results[self.place]
+    sample: Sample
+    advantage: float
 
 
 class Item(NamedTuple):
@@ -31,16 +30,17 @@ class Item(NamedTuple):
     advantage: float
 
 
-def mini_batches(outcomes: Sequence[Outcome], size: int | None) -> list[list[Member]]:
+def mini_batches(groups: Sequence[Group], size: int | None) -> list[list[Member]]:
     """Of nearly equal size, and with the roles spread evenly over them.
 
     A group stays together, so that its prompt is computed once. Where none would fit, groups take
     turns instead, so that a mini-batch has work for several processes.
     """
     by_role: dict[Role, list[Member]] = defaultdict(list)
-    for outcome in outcomes:
-        by_role[outcome.role] += [Member(outcome, at) for at in range(len(outcome.results))]
-    if size and any(len(outcome.results) > size for outcome in outcomes):
+    for group in groups:
+        for at, pair in enumerate(zip(group.samples, group.advantages, strict=True)):
+            by_role[group.role].append(Member(group.role, group.id, at, *pair))
+    if size and any(len(group.samples) > size for group in groups):
         for own in by_role.values():
             own.sort(key=lambda member: member.place)
     spread = [((at + 0.5) / len(own), m) for own in by_role.values() for at, m in enumerate(own)]
@@ -53,12 +53,11 @@ def mini_batches(outcomes: Sequence[Outcome], size: int | None) -> list[list[Mem
 def items_of(members: Sequence[Member]) -> list[Item]:
     """The rows of those members that this process sampled."""
     items = []
-    for member in (member for member in members if member.outcome.samples):
-        sample = member.outcome.samples[member.place]
-        drawn = iter(sample.log_probabilities)
-        for row in (row for row in sample.rows if row.targets):
+    for member in members:
+        drawn = iter(member.sample.log_probabilities)
+        for row in (row for row in member.sample.rows if row.targets):
             sampled = list(islice(drawn, len(row.targets)))
-            items.append(Item(member.outcome.id, row, sampled, member.result.advantage))
+            items.append(Item(member.prompt, row, sampled, member.advantage))
     return items
 
 

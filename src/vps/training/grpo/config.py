@@ -1,6 +1,5 @@
 """The config file of `vps train grpo`."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -15,9 +14,7 @@ from pydantic import (
 
 from vps.errors import InputError
 from vps.settings import OF_THE_MODEL, Section, Settings, load_settings
-from vps.training.config import load_config
-from vps.training.logs import Tracker
-from vps.training.policy import PolicyConfig
+from vps.training.config import AdamConfig, RunConfig
 from vps.training.rollouts.config import RewardSettings, RolloutSettings
 from vps.training.rows import Role
 
@@ -46,10 +43,9 @@ class LossConfig(Section):
     entropy: float = 0.0  # above zero, a bonus
 
 
-class OptimiserConfig(Section):
+class OptimiserConfig(AdamConfig):
     learning_rate: PositiveFloat = 1e-5
     weight_decay: NonNegativeFloat = 0.01
-    max_norm: PositiveFloat = 1.0
     mini_batch: PositiveInt | None = None  # samples for each step; None: one step an update
     pass_tokens: PositiveInt | None = None  # None: 1024 on a CPU, 8192 on a GPU
     max_drift: PositiveFloat = 0.1  # between the sampler's log-probabilities and the trainer's
@@ -59,21 +55,24 @@ class ValidationConfig(Section):
     every: NonNegativeInt = 10  # 0: none, and the last update is kept
     tasks: Path | None = None  # None: the validation side of the training data
     tiles: Path | None = None
-    max_tasks: PositiveInt | None = None
-    max_tiles: PositiveInt | None = None
+    max_examples: PositiveInt | None = None  # of each role
     samples: PositiveInt = 1
     temperature: NonNegativeFloat | None = None  # None: greedy for one sample, else the rollouts'
 
 
-class GrpoConfig(Section):
+class GrpoConfig(RunConfig):
+    stage = "grpo"
+    page = "docs/grpo.md"
+    may_change = (
+        *RunConfig.may_change,
+        *("updates", "tasks", "tiles", "validation.tasks", "validation.tiles"),
+        *("optimiser.pass_tokens", "optimiser.max_drift"),
+    )
+
     mode: Mode = "joint"
     tasks: Path | None = None
     tiles: Path | None = None
-    out: Path
     updates: PositiveInt = 100
-    seed: NonNegativeInt = 0
-    report_to: tuple[Tracker, ...] = ()
-    policy: PolicyConfig
     search: Settings = Settings()  # over those that the starting checkpoint was trained with
     batch: BatchConfig = BatchConfig()
     rollouts: RolloutSettings = RolloutSettings()
@@ -123,26 +122,3 @@ class GrpoConfig(Section):
         if self.validation.samples > 1 and self.validation.temperature == 0:
             raise InputError("Greedy samples are all alike; leave validation.temperature unset.")
         return self
-
-
-def load_grpo_config(path: Path, assignments: Iterable[str] = ()) -> GrpoConfig:
-    """Python files, and folders of frozen readers and judges, also lie relative to the file."""
-    config = load_config(GrpoConfig, path, assignments, page="docs/grpo.md")
-
-    def beside(name: str) -> str:
-        found = ".py:" in name or (path.parent / name).is_dir()
-        return str(path.parent.resolve() / name) if found else name
-
-    search = {
-        role: model.model_copy(update={"name": beside(model.name)})
-        for role, model in (("reader", config.search.reader), ("judge", config.search.judge))
-        if model.name
-    }
-    tools = {"tools": list(map(beside, config.search.tools))} if config.search.tools else {}
-    functions = {beside(name): weight for name, weight in config.reward.functions.items()}
-    return config.model_copy(
-        update={
-            "search": config.search.model_copy(update={**search, **tools}),
-            "reward": config.reward.model_copy(update={"functions": functions}),
-        }
-    )

@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from vps.training.grpo.outcomes import Outcome
+from vps.training.rollouts.groups import Group
 
 Figures = dict[str, float]
 
 
-def rollout_figures(outcomes: Sequence[Outcome]) -> Figures:
+def rollout_figures(groups: Sequence[Group]) -> Figures:
     sections = defaultdict(list)
-    for outcome in outcomes:
-        sections["oracle" if outcome.oracle else outcome.role].append(outcome)
+    for group in groups:
+        sections["oracle" if any(s.oracle for s in group.samples) else group.role].append(group)
     return {
         f"{section}/{name}": value
         for section, own in sections.items()
@@ -20,29 +20,29 @@ def rollout_figures(outcomes: Sequence[Outcome]) -> Figures:
     }
 
 
-def mixture_figures(outcomes: Sequence[Outcome]) -> Figures:
+def mixture_figures(groups: Sequence[Group]) -> Figures:
     """Each role's share of the groups that have an advantage to learn from."""
-    varied = [outcome.role for outcome in outcomes if outcome.varies]
-    roles = dict.fromkeys(outcome.role for outcome in outcomes)
+    varied = [group.role for group in groups if group.varies]
+    roles = dict.fromkeys(group.role for group in groups)
     return {f"{role}/mixture": varied.count(role) / max(1, len(varied)) for role in roles}
 
 
-def _figures(outcomes: Sequence[Outcome]) -> Figures:
-    figures: Figures = {"lost": sum(outcome.lost for outcome in outcomes)}
-    if not (groups := [outcome.results for outcome in outcomes if outcome.results]):
+def _figures(groups: Sequence[Group]) -> Figures:
+    figures: Figures = {"lost": sum(group.lost for group in groups)}
+    if not (scored := [group.samples for group in groups if group.samples]):
         return figures
 
     def mean(field: str) -> float:
-        return fmean(fmean(getattr(result, field) for result in group) for group in groups)
+        return fmean(fmean(getattr(sample, field) for sample in samples) for samples in scored)
 
-    right = [fmean(result.correct for result in group) for group in groups]
+    right = [fmean(sample.correct for sample in samples) for samples in scored]
     figures |= {"reward": mean("reward"), "pass@1": fmean(right)}
-    if any(len(group) > 1 for group in groups):
+    if any(len(samples) > 1 for samples in scored):
         figures |= {
             "pass@K": fmean(share > 0 for share in right),
             "all_wrong": fmean(share == 0 for share in right),
             "mixed": fmean(0 < share < 1 for share in right),
             "all_correct": fmean(share == 1 for share in right),
         }
-    calls = ["tool_calls"] if outcomes[0].role == "main" else []
+    calls = ["tool_calls"] if groups[0].role == "main" else []
     return figures | {field: mean(field) for field in (*calls, "unfinished", "truncated", "tokens")}

@@ -1,7 +1,5 @@
-"""The mathematics of GRPO: advantages within a group, and the loss of each token."""
+"""The loss of each token."""
 
-from collections.abc import Sequence
-from statistics import fmean, stdev
 from typing import NamedTuple
 
 import torch
@@ -17,14 +15,6 @@ class Terms(NamedTuple):
     entropy: torch.Tensor
     clipped: torch.Tensor
     drift: torch.Tensor  # how far the trainer's log-probability is from the sampler's
-
-
-def advantages(rewards: Sequence[float]) -> list[float]:
-    """Of the responses to one identical prompt. Equal rewards give exactly zero."""
-    if len(rewards) < 2 or max(rewards) - min(rewards) < 1e-9:
-        return [0.0] * len(rewards)
-    mean, deviation = fmean(rewards), stdev(rewards)
-    return [(reward - mean) / (deviation + 1e-4) for reward in rewards]
 
 
 def token_terms(

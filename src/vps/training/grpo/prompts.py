@@ -1,5 +1,6 @@
 """The tasks and tiles of a run: which are held out, and in what order the others come."""
 
+import hashlib
 import logging
 import random
 from collections.abc import Mapping, Sequence
@@ -10,10 +11,12 @@ from vps import background
 from vps.errors import InputError
 from vps.images import Source, open_picture
 from vps.models import seed_of
-from vps.models.local.lineage import Pool, read_lineage
+from vps.models.local.lineage import Pool
+from vps.supervision.derive import targets_of
 from vps.supervision.examples import Split, read_tiles
 from vps.supervision.split import copies_among, with_splits
 from vps.tasks import Task, load_tasks
+from vps.training.checkpoints import trained_on
 from vps.training.grpo.config import GrpoConfig
 from vps.training.rollouts.groups import Prompt
 from vps.training.rows import Role
@@ -32,6 +35,13 @@ class Prompts(NamedTuple):
     validation: list[Prompt]
     pools: list[Pool]  # for the checkpoint's lineage
 
+    def digest(self) -> str:
+        data = hashlib.sha256()
+        for own in (*self.training.values(), self.validation):
+            for prompt in own:
+                data.update(prompt.model_dump_json(exclude={"image", "sources"}).encode())
+        return data.hexdigest()
+
 
 def load_prompts(config: GrpoConfig) -> Prompts:
     """No picture that either role is validated on is trained on by either, now or earlier."""
@@ -40,20 +50,14 @@ def load_prompts(config: GrpoConfig) -> Prompts:
     held: list[Entry] = []
     for role in config.roles if config.validation.every else ():
         held += held_out(config, role, own.get(role))
-    new = unseen(held, config.policy.model)  # an earlier stage may have held out another share
-    if leaks := len(held) - len(new):
-        start = config.policy.model
-        log.warning("Leaving out %d validation prompts: %s was trained on them.", leaks, start)
-    held = new
+    held = unseen(held, config.policy.model)  # an earlier stage may have held out another share
     if config.validation.every and not held:
         raise InputError(
             "The data has no validation side that is new to the policy; name some in"
             " validation.tasks or validation.tiles, or set validation.every = 0 to keep the last"
             " update."
         )
-    oracle = set(config.rollouts.oracle) - {entry.prompt.id for entry in own.get("main", ())}
-    if oracle:
-        raise InputError(f"rollouts.oracle names {min(oracle)!r}, which is no task of this run.")
+    _check_variants(config, [e.prompt for e in own.get("main", ()) if isinstance(e.prompt, Task)])
     training, pools = {}, []
     for role, entries in own.items():
         meant = [entry for entry in entries if entry.split == "train"]
@@ -70,9 +74,19 @@ def load_prompts(config: GrpoConfig) -> Prompts:
 
 def unseen(held: Sequence[Entry], model: str) -> list[Entry]:
     """Those whose picture no stage of `model` was trained on."""
-    lineage = read_lineage(model)
-    pools = lineage.all_pools() if lineage else []
-    return _without(held, [source for pool in pools for source in pool.sources])
+    new = _without(held, trained_on(model))
+    if leaks := len(held) - len(new):
+        log.warning("Leaving out %d held-out prompts: %s was trained on them.", leaks, model)
+    return new
+
+
+def _check_variants(config: GrpoConfig, tasks: Sequence[Task]) -> None:
+    """Now, since a run whose data is mended half-way cannot be resumed."""
+    if wrong := set(config.rollouts.oracle) - {task.id for task in tasks if task.boxes}:
+        raise InputError(f"rollouts.oracle names {min(wrong)!r}, which is no task with a gold box.")
+    if config.rollouts.replay and not config.reward.judges_tiles(config.search):
+        for task in (task for task in tasks if not targets_of(task)):
+            raise InputError(f"Replaying tiles of {task.id!r} needs gold boxes, or judge.name.")
 
 
 def _without(
@@ -88,17 +102,14 @@ def _without(
 def held_out(config: GrpoConfig, role: Role, own: Sequence[Entry] | None = None) -> list[Entry]:
     """All of the file named for it, or else the validation side of the training data, `own`."""
     chosen = config.validation
-    named, most, trained = (
-        (chosen.tasks, chosen.max_tasks, config.tasks)
-        if role == "main"
-        else (chosen.tiles, chosen.max_tiles, config.tiles)
-    )
+    named = chosen.tasks if role == "main" else chosen.tiles
+    trained = config.tasks if role == "main" else config.tiles
     if named:
         entries = _read(config, role, named, split=False)
     else:
         own = own or (_read(config, role, trained) if trained else [])
         entries = [entry for entry in own if entry.split == "validation"]
-    return sorted(entries, key=lambda entry: seed_of(entry.prompt.id))[:most]
+    return sorted(entries, key=lambda entry: seed_of(entry.prompt.id))[: chosen.max_examples]
 
 
 class Deck:
@@ -123,8 +134,11 @@ def _read(config: GrpoConfig, role: Role, path: Path, split: bool = True) -> lis
     if role == "reader":
         return [Entry(tile, tile.sources[0], tile.split) for tile in read_tiles(path)]
     tasks = load_tasks(path)
-    if tasks.unanswered and config.reward.answer:  # now, and not when one of them is dealt
-        raise InputError(f"{tasks.unanswered} tasks in {path} have no answer; remove them.")
+    if tasks.unanswered and config.reward.answer:
+        raise InputError(
+            f"{tasks.unanswered} tasks in {path} have no answer; remove them, or set"
+            " reward.answer = 0 and reward them with a function of your own."
+        )
     return background.wait(_with_sources(list(with_splits(tasks) if split else tasks)))
 
 

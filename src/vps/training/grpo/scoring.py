@@ -3,23 +3,24 @@
 import json
 import logging
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import fmean
 from typing import Literal
 
+import torch
 from pydantic import BaseModel
 
 from vps.errors import InputError
 from vps.evaluation.statistics import Interval, bootstrap, flip_test
 from vps.evaluation.tables import Table, number, signed, span
 from vps.storage import locked, replacing
+from vps.training import processes
 from vps.training.grpo.config import GrpoConfig, ValidationConfig
-from vps.training.grpo.outcomes import Outcome
-from vps.training.grpo.processes import Processes
 from vps.training.grpo.prompts import Entry, held_out, unseen
 from vps.training.grpo.sampling import Sampling
 from vps.training.policy import ROLES, Policy, PolicyConfig
+from vps.training.rollouts.groups import Group
 from vps.training.rows import Role
 
 log = logging.getLogger(__name__)
@@ -62,17 +63,20 @@ def score(config: GrpoConfig, data: ValidationConfig, a: str, b: str, out: Path)
     """Validates both on `data` by `config`'s rewards, and writes rows and score.json to `out`."""
     config = config.model_copy(update={"validation": data, "tasks": None, "tiles": None})
     entries = [entry for role in ROLES for entry in held_out(config, role)]
-    if not entries:
-        raise InputError("There is nothing to score; name held-out data with --tasks or --tiles.")
-    processes = Processes()
-    if processes.count > 1:
-        raise InputError("vps train score runs in one process; start it without accelerate.")
-    with locked(out):
-        sides = [_sample(config, model, entries, processes, out) for model in (a, b)]
+    if not (entries := unseen(unseen(entries, a), b)):
+        raise InputError(
+            "There is nothing to score; name data that neither checkpoint was trained on with"
+            " --tasks or --tiles."
+        )
+    with processes.joined() as device, ExitStack() as held:
+        if processes.count() > 1:
+            raise InputError("vps train score runs in one process; start it without accelerate.")
+        held.enter_context(locked(out))
+        sides = [_sample(config, model, entries, device, out) for model in (a, b)]
         roles = {}
-        for role in dict.fromkeys(outcome.role for outcome in sides[0]):
-            first, second = ({o.id: o for o in side if o.role == role} for side in sides)
-            pairs = [(o, second[id]) for id, o in first.items() if o.results and second[id].results]
+        for role in dict.fromkeys(group.role for group in sides[0]):
+            first, second = ({g.id: g for g in side if g.role == role} for side in sides)
+            pairs = [(g, second[id]) for id, g in first.items() if g.samples and second[id].samples]
             for side, name in enumerate("ab"):
                 _write_rows(out / f"{role}-{name}.jsonl", [pair[side] for pair in pairs])
             roles[role] = _gain(pairs)
@@ -83,21 +87,18 @@ def score(config: GrpoConfig, data: ValidationConfig, a: str, b: str, out: Path)
 
 
 def _sample(
-    config: GrpoConfig, model: str, entries: Sequence[Entry], processes: Processes, out: Path
-) -> list[Outcome]:
+    config: GrpoConfig, model: str, entries: Sequence[Entry], device: torch.device, out: Path
+) -> list[Group]:
     own = PolicyConfig(model=model, precision=config.policy.precision)
-    policy = Policy(own, processes.device)
-    if seen := len(entries) - len(unseen(entries, model)):
-        log.warning("%s was trained on the pictures of %d of these prompts.", model, seen)
+    config = config.model_copy(update={"policy": own})
     log.info("Sampling %d prompts from %s.", len(entries), model)
-    sampling = Sampling(policy, config.model_copy(update={"policy": own}), processes, out)
-    with closing(sampling.collector):
+    with closing(Sampling(Policy(own, device), config, out)) as sampling:
         sampling.collector.refresh(0)
         return sampling.validation([entry.prompt for entry in entries])
 
 
-def _gain(pairs: Sequence[tuple[Outcome, Outcome]]) -> Gain:
-    a, b = ([fmean(r.reward for r in pair[side].results) for pair in pairs] for side in (0, 1))
+def _gain(pairs: Sequence[tuple[Group, Group]]) -> Gain:
+    a, b = ([fmean(s.reward for s in pair[side].samples) for pair in pairs] for side in (0, 1))
     differences = [second - first for first, second in zip(a, b, strict=True)]
     clusters = [first.cluster for first, _ in pairs]
     return Gain(
@@ -110,11 +111,11 @@ def _gain(pairs: Sequence[tuple[Outcome, Outcome]]) -> Gain:
     )
 
 
-def _write_rows(path: Path, outcomes: Sequence[Outcome]) -> None:
+def _write_rows(path: Path, groups: Sequence[Group]) -> None:
     """In the form that `vps compare` reads."""
     with replacing(path) as file:
-        for outcome in outcomes:
-            for replicate, result in enumerate(outcome.results, 1):
-                row = {"version": 1, "id": outcome.id, "replicate": replicate}
-                row |= {"group": outcome.cluster, "correct": result.correct}
-                file.write(json.dumps(row | {"reward": result.reward}) + "\n")
+        for group in groups:
+            for replicate, sample in enumerate(group.samples, 1):
+                row = {"version": 1, "id": group.id, "replicate": replicate}
+                row |= {"group": group.cluster, "correct": sample.correct}
+                file.write(json.dumps(row | {"reward": sample.reward}) + "\n")

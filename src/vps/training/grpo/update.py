@@ -7,47 +7,44 @@ from statistics import fmean
 import torch
 
 from vps.errors import InputError
+from vps.training import processes
 from vps.training.attention import takes_trees
 from vps.training.grpo.batching import Item, items_of, mini_batches, passes
 from vps.training.grpo.config import GrpoConfig
 from vps.training.grpo.figures import Figures
 from vps.training.grpo.objective import Terms, token_terms
-from vps.training.grpo.optimiser import Optimiser
-from vps.training.grpo.outcomes import Outcome
-from vps.training.grpo.processes import Processes
+from vps.training.optimiser import Optimiser
 from vps.training.policy import Policy
-from vps.training.rows import Role, Row
+from vps.training.rollouts.groups import Group
+from vps.training.rows import IDLE, Role
 
 _Sums = Counter[str]  # of each of the Terms, and of "tokens"
 
 
 def update(
-    policy: Policy,
-    optimiser: Optimiser,
-    outcomes: Sequence[Outcome],
-    config: GrpoConfig,
-    processes: Processes,
+    policy: Policy, optimiser: Optimiser, groups: Sequence[Group], config: GrpoConfig
 ) -> Figures:
     """Takes one optimiser step for each mini-batch. The mean of their losses is L."""
-    batches = mini_batches(outcomes, config.optimiser.mini_batch)
+    batches = mini_batches(groups, config.optimiser.mini_batch)
     tokens = Counter[Role]()
-    for outcome in outcomes:
-        tokens[outcome.role] += sum(result.tokens for result in outcome.results)
+    for group in groups:
+        tokens[group.role] += sum(sample.tokens for sample in group.samples)
     regularised = config.loss.kl or config.loss.entropy
     totals, norms = defaultdict[Role, _Sums](Counter), defaultdict[Role, list[float]](list)
     figures: Figures = {}
     for batch in batches:
-        moving = [m for m in batch if m.result.tokens and (m.result.advantage or regularised)]
-        roles = [role for role in config.roles if any(m.outcome.role == role for m in moving)]
+        moving = [m for m in batch if m.sample.tokens and (m.advantage or regularised)]
+        roles = [role for role in config.roles if any(m.role == role for m in moving)]
         for role in roles:
-            items = items_of([member for member in moving if member.outcome.role == role])
+            items = items_of([member for member in moving if member.role == role])
             scale = config.weight(role) * len(batches) / tokens[role]
-            sums = _backward(policy, role, items, scale, config, processes)
+            sums = _backward(policy, items, scale, config)
             if not norms:  # the weights are still those that sampled
                 figures[f"{role}/drift"] = _checked_drift(sums, config.optimiser.max_drift)
             totals[role].update(sums)
-        for role, norm in optimiser.step(roles).items() if roles else ():
-            norms[role].append(norm)
+        if roles:
+            for role, norm in optimiser.step(roles, config.optimiser.learning_rate).items():
+                norms[role].append(norm)
     for role, sums in totals.items():
         names = ("entropy", "clipped", "kl") if config.loss.kl else ("entropy", "clipped")
         figures |= {f"{role}/{name}": sums[name] / sums["tokens"] for name in names}
@@ -56,27 +53,21 @@ def update(
     return figures
 
 
-def _backward(
-    policy: Policy,
-    role: Role,
-    items: Sequence[Item],
-    scale: float,
-    config: GrpoConfig,
-    processes: Processes,
-) -> _Sums:
+def _backward(policy: Policy, items: Sequence[Item], scale: float, config: GrpoConfig) -> _Sums:
     """Adds the gradient of these items' summed loss, times `scale`. The sums are all processes'."""
-    size = config.optimiser.pass_tokens or (1024 if processes.device.type == "cpu" else 8192)
+    device = policy.model.device
+    size = config.optimiser.pass_tokens or (1024 if device.type == "cpu" else 8192)
     runs = passes(items, size, takes_trees(policy.model.config))
-    idle_passes = processes.passes(len(runs)) - len(runs)
-    sums = torch.zeros(len(Terms._fields) + 1, device=processes.device)
+    idle = processes.idle_passes(len(runs))
+    sums = torch.zeros(len(Terms._fields) + 1, device=device)
     for run in runs:
         terms = _terms(policy, run, config)
         (scale * terms.loss.sum()).backward()
         sums += torch.stack([*terms, torch.ones_like(terms.loss)]).detach().sum(1)
-    for _ in range(idle_passes):
-        idle = Item("", Row((0,), role=role).then([0]), [0.0], 0.0)
-        (0 * _terms(policy, [idle], config).loss.sum()).backward()
-    return Counter(dict(zip((*Terms._fields, "tokens"), processes.sum(sums).tolist(), strict=True)))
+    for _ in idle:
+        (0 * _terms(policy, [Item("", IDLE, [0.0], 0.0)], config).loss.sum()).backward()
+    totals = processes.total(sums).tolist()
+    return Counter(dict(zip((*Terms._fields, "tokens"), totals, strict=True)))
 
 
 def _terms(policy: Policy, items: Sequence[Item], config: GrpoConfig) -> Terms:

@@ -17,7 +17,8 @@ from vps.training.rows import Role, Row
 class Sampler(ABC):
     def __init__(self) -> None:
         self.version = 0  # how many updates its weights have had
-        self.memory: list[tuple[Role, list[int]]] = []  # recent replies, if it guesses from them
+        # Recent replies. Guesses from them change no draw, but they do change the rounding.
+        self.memory: list[tuple[Role, list[int]]] = []
 
     def refresh(self, version: int) -> None:
         """Take up the policy's present weights."""

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-import os
-from collections.abc import Awaitable, Iterable, Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -20,6 +19,7 @@ from vps.settings import Settings
 from vps.supervision.examples import LabelledTile, open_source
 from vps.supervision.reading import reader_request
 from vps.tasks import Task
+from vps.training import processes
 from vps.training.policy import Policy
 from vps.training.rollouts.actor import Actor, Sampler
 from vps.training.rollouts.config import RewardSettings, RolloutSettings
@@ -52,14 +52,14 @@ class Collector:
         """Searches run with `frozen` and the reader that it names; without, the policy reads."""
         self._config, self._folder = rollouts, folder
         self._settings = settings = _for_training(settings)
-        verdicts = folder / f"verdicts-{os.environ.get('RANK', 0)}.jsonl"
+        verdicts = folder / f"verdicts-{processes.rank()}.jsonl"
         self._rewards = Rewards(reward, settings, verdicts)
-        self._sampler: Sampler = (
+        self.sampler: Sampler = (
             ServedSampler(policy, settings, rollouts, folder / "served")
             if rollouts.server
             else LocalSampler(policy)
         )
-        actor = partial(Actor, policy, self._sampler, most=rollouts.max_tokens)
+        actor = partial(Actor, policy, self.sampler, most=rollouts.max_tokens)
         self._main = actor("main", settings.role("model"))
         self._reader = actor("reader", settings.role("reader"))  # on tiles of its own
         self._nested = actor("reader", settings.role("reader"))  # within a search
@@ -73,23 +73,14 @@ class Collector:
         self._tile_agent = Agent(settings, main=self._main, reader=self._reader)
         self._open = ExitStack()
 
-    @property
-    def memory(self) -> list[tuple[Role, list[int]]]:
-        """Recent replies. Guesses from them change no draw, but they do change the rounding."""
-        return list(self._sampler.memory)
-
-    @memory.setter
-    def memory(self, replies: Iterable[tuple[Role, list[int]]]) -> None:
-        self._sampler.memory = list(replies)
-
     def refresh(self, version: int) -> None:
         """Sample from the policy as it is now. Every process calls this after each update."""
         self._open.close()
-        self._sampler.refresh(version)
+        self.sampler.refresh(version)
 
     def close(self) -> None:
         self._open.close()
-        self._sampler.close()
+        self.sampler.close()
 
     def collect(
         self,
@@ -117,17 +108,16 @@ class Collector:
 
     def replayed(self, groups: Sequence[Group], seed: int) -> list[LabelledTile]:
         """Tile prompts from the grids that the main groups' own searches made."""
-        count, judged = self._config.replay, self._rewards.judges_tiles
-        return [tile for group in groups for tile in replayed_tiles(group, count, seed, judged)]
+        count = self._config.replay
+        return [tile for group in groups for tile in replayed_tiles(group, count, seed)]
 
     async def _collect(
         self, prompts: Sequence[Prompt], k: int, seed: int, validation: bool, opened: ExitStack
     ) -> list[Group]:
-        self._sampler.begin()
+        self.sampler.begin()
         if self._shared:
             self._shared.begin()
-        if tasks := [prompt for prompt in prompts if isinstance(prompt, Task)]:
-            self._rewards.check(tasks)
+        if any(isinstance(prompt, Task) for prompt in prompts):
             await self._agent.prepare()
         pictures = await together(self._picture(prompt, opened) for prompt in prompts)
         results = await together(
@@ -167,9 +157,7 @@ class Collector:
 
     async def _search(self, task: Task, picture: Picture, seed: int, validation: bool) -> Sample:
         oracle = not validation and task.id in self._config.oracle
-        if oracle and not task.boxes:
-            raise InputError(f"The task {task.id!r} has no gold box; take it off rollouts.oracle.")
-        with self._sampler.playing():
+        with self.sampler.playing():
             episode = await self._agent.run(
                 task.question,
                 [picture],
@@ -198,7 +186,7 @@ class Collector:
         pictures = {picture.source.id: picture}
         request = reader_request(self._tile_agent, tile, pictures)
         request = replace(request, seed=seed, owner=uuid4().hex)
-        with self._sampler.playing():
+        with self.sampler.playing():
             try:
                 reply = await self._reader.generate(request)
             except ModelFailure as error:  # it would fail for each response, in every epoch

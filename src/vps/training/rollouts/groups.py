@@ -1,7 +1,9 @@
 """What the update learns from: K scored responses to one identical prompt."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from statistics import fmean, stdev
 
 from vps.images import Picture
 from vps.models import Message, Reply
@@ -25,6 +27,11 @@ class Sample:
     oracle: bool = False  # its task's crops were gold ones
     episode: Episode | None = field(default=None, repr=False, compare=False)  # the main role's
 
+    @property
+    def tokens(self) -> int:
+        """How many get a loss."""
+        return len(self.log_probabilities)
+
 
 @dataclass(frozen=True)
 class Group:
@@ -34,6 +41,24 @@ class Group:
     samples: list[Sample]
     lost: int = 0  # responses that an outage left without a reward
     prompt: Prompt | None = field(default=None, repr=False, compare=False)
+
+    @cached_property
+    def advantages(self) -> list[float]:
+        """Equal rewards give exactly zero."""
+        rewards = [sample.reward for sample in self.samples]
+        if len(rewards) < 2 or max(rewards) - min(rewards) < 1e-9:
+            return [0.0] * len(rewards)
+        mean, deviation = fmean(rewards), stdev(rewards)
+        return [(reward - mean) / (deviation + 1e-4) for reward in rewards]
+
+    @property
+    def varies(self) -> bool:
+        return any(self.advantages)
+
+    def bare(self) -> "Group":
+        """Enough to count and log it. Rows stay with the process that sampled them."""
+        samples = [replace(sample, rows=[], episode=None) for sample in self.samples]
+        return replace(self, samples=samples, prompt=None)
 
 
 def drawn_in(

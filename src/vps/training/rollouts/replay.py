@@ -2,7 +2,6 @@
 
 import random
 
-from vps.errors import InputError
 from vps.models import seed_of
 from vps.supervision.derive import answer_of, coverage, derive_record, doubt, targets_of
 from vps.supervision.examples import LabelledTile
@@ -10,14 +9,13 @@ from vps.tasks import Task
 from vps.training.rollouts.groups import Group
 
 
-def replayed_tiles(group: Group, count: int, seed: int, judged: bool) -> list[LabelledTile]:
+def replayed_tiles(group: Group, count: int, seed: int) -> list[LabelledTile]:
     """From grids over the whole image: the tile with most of a target, and others at random."""
     task = group.prompt
     episodes = [sample.episode for sample in group.samples if sample.episode]
     if not (count and episodes and isinstance(task, Task)):
         return []
-    if not (targets := targets_of(task)) and not judged:
-        raise InputError(f"Replaying tiles of {task.id!r} needs gold boxes, or judge.name.")
+    targets = targets_of(task)
     (source,) = episodes[0].sources
     found = {
         (tile.view, step.query): (tile, step)

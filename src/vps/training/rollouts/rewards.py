@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Iterable
 from numbers import Real
 from pathlib import Path
 
@@ -26,7 +25,7 @@ class Rewards:
     """Its methods raise Outage where a judge gave no verdict."""
 
     def __init__(self, config: RewardSettings, settings: Settings, verdicts: Path) -> None:
-        self._config = config
+        self._config, self._judges_tiles = config, config.judges_tiles(settings)
         self._functions = {name: load_function(name, "reward") for name in config.functions}
         self._model = open_model(settings, "judge") if settings.judge.name else None
         self._judge = self._model and Judge(self._model, settings, Journal(verdicts, Verdict))
@@ -51,20 +50,9 @@ class Rewards:
     async def of_record(
         self, reply: Reply, agent: Agent, tile: LabelledTile, request: Request
     ) -> float:
-        judged = self.judges_tiles and (self._config.local == "judge" or not tile.boxes)
+        judged = self._judges_tiles and (self._config.local == "judge" or not tile.boxes)
         case = tile_case(agent, tile, request, judged=judged)
         return await local_reward(reply, case, self._model)
-
-    def check(self, tasks: Iterable[Task]) -> None:
-        if self._config.answer and (task := next((t for t in tasks if t.answer is None), None)):
-            raise InputError(
-                f"The task {task.id!r} has no gold answer; give it one, or set reward.answer = 0"
-                " and reward it with a function of your own."
-            )
-
-    @property
-    def judges_tiles(self) -> bool:
-        return bool(self._model) and self._config.local != "geometry"
 
     async def _is_right(self, episode: Episode, task: Task) -> bool:
         if not self._judge:

@@ -5,16 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-from torch import distributed
-
 from vps import background
-from vps.errors import InputError, ModelFailure, Outage, VpsError
+from vps.errors import InputError, ModelFailure, Outage
 from vps.models import Message, Request
 from vps.models.chat import to_chat
 from vps.models.local.engine import Outcome, Sampling
 from vps.models.local.prompt import inert
 from vps.models.served.vllm import Vllm
 from vps.settings import Settings
+from vps.training import processes
 from vps.training.policy import ROLES, Policy
 from vps.training.rollouts.actor import Actor, Sampler
 from vps.training.rollouts.config import RolloutSettings
@@ -42,24 +41,13 @@ class ServedSampler(Sampler):
         self._server = Vllm(own, main=config.server)
         self._policy, self._folder = policy, folder.resolve()
         self._names: dict[Role, str] = {}  # what the server calls each role's adapter
-        self._leads = not distributed.is_initialized() or distributed.get_rank() == 0
 
     def refresh(self, version: int) -> None:
         super().refresh(version)
-        news: list[dict[Role, str] | VpsError] = [{}]
-        if self._leads:
-            try:
-                news[0] = self._replace_adapters()
-            except VpsError as error:  # the other processes would wait for ever
-                news[0] = error
-        if distributed.is_initialized():
-            distributed.broadcast_object_list(news)
-        if isinstance(news[0], VpsError):
-            raise news[0]
-        self._names = news[0]
+        self._names = processes.from_leader(self._replace_adapters)
 
     def close(self) -> None:
-        if self._leads:
+        if processes.leads():
             with suppress(Outage):
                 self._unload()
 

@@ -9,13 +9,17 @@ from typing import NamedTuple
 from vps import background
 from vps.errors import InputError
 from vps.images import Picture, Source
+from vps.models import Family, family_of
 from vps.models.local.lineage import Pool
+from vps.settings import Settings
 from vps.storage import differences, explain
 from vps.supervision.examples import Example, open_source, read_examples
 from vps.supervision.manifest import read_manifest
 from vps.supervision.split import copies_among
-from vps.supervision.student import Student
-from vps.training.policy import ROLES
+from vps.supervision.student import Student, student_agent
+from vps.training.checkpoints import trained_on
+from vps.training.policy import ROLES, Policy
+from vps.training.run import Material
 
 log = logging.getLogger(__name__)
 
@@ -26,12 +30,11 @@ class Corpus(NamedTuple):
     train: list[Example]
     validation: list[Example]
     student: Student
-    pools: list[Pool]
-    digest: str  # of the examples, wherever they lie
+    material: Material
 
 
-def read_corpus(folders: Sequence[Path]) -> Corpus:
-    """A folder that is named twice counts twice."""
+def read_corpus(folders: Sequence[Path], model: str) -> Corpus:
+    """A folder that is named twice counts twice. Validation is new to `model` too."""
     student = _student(folders)
     examples: list[Example] = []
     pools, digest = [], hashlib.sha256()
@@ -47,13 +50,26 @@ def read_corpus(folders: Sequence[Path]) -> Corpus:
     held = [example for example in examples if example.split == "validation"]
     seen = copies_among(
         (source for example in held for source in example.sources),
-        (source for pool in pools for source in pool.sources),
+        [*trained_on(model), *(source for pool in pools for source in pool.sources)],
     )
     unseen = [e for e in held if seen.isdisjoint(source.sha256 for source in e.sources)]
     if leaked := len(held) - len(unseen):
         log.warning("Left out %s validation examples whose pictures are trained on.", leaked)
     train = [example for example in examples if example.split == "train"]
-    return Corpus(train, unseen, student, pools, digest.hexdigest())
+    settings = Settings.model_validate(student.settings)
+    material = Material(digest.hexdigest(), pools, settings, student.prompts)
+    return Corpus(train, unseen, student, material)
+
+
+def check_student(student: Student, policy: Policy) -> None:
+    """Views are sized and boxes written for one family of models."""
+    named = Settings.model_validate({"model": {"name": student.name}})
+    meant, own = student_agent(named).main.family, family_of(policy.model.config.model_type)
+    if meant != Family() and (meant.frame, meant.step) != (own.frame, own.step):
+        raise InputError(
+            f"The data was made for {student.name}, which sees pictures otherwise than"
+            f" {policy.base_name}; make it again with that as --model."
+        )
 
 
 def _student(folders: Sequence[Path]) -> Student:

@@ -1,51 +1,45 @@
 """AdamW with each adapter as one vector, so that no clipping, momentum or decay links two roles."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
 from vps.errors import VpsError
-from vps.training.grpo.config import OptimiserConfig
-from vps.training.grpo.processes import Processes
-from vps.training.lora import LoraLinear
+from vps.training import processes
+from vps.training.config import AdamConfig
 from vps.training.policy import Policy
 from vps.training.rows import Role
 
 
 class Optimiser:
-    def __init__(
-        self, policy: Policy, roles: Sequence[Role], config: OptimiserConfig, processes: Processes
-    ) -> None:
-        self._policy, self._config, self._processes = policy, config, processes
-        self._owners = [[role] for role in roles] if policy.per_role else [list(roles)]
+    def __init__(self, policy: Policy, config: AdamConfig) -> None:
+        self._policy, self._config = policy, config
+        self._owners = [[role] for role in policy.trains] if policy.per_role else [policy.trains]
         # Each matrix holds the adapters side by side, along this dimension.
         self._matrices = [
             (matrix, dimension)
-            for layer in policy.modules()
-            if isinstance(layer, LoraLinear)
+            for layer in policy.layers.values()
             for dimension, matrix in enumerate((layer.down, layer.up))
             if matrix is not None
         ]
         self.vectors = [self._joined(slot, _value) for slot in range(len(self._owners))]
         self._adam = torch.optim.AdamW(
-            self.vectors, config.learning_rate, weight_decay=config.weight_decay, fused=True
+            self.vectors, betas=(0.9, config.beta2), weight_decay=config.weight_decay, fused=True
         )
 
-    def step(self, roles: Collection[Role]) -> dict[Role, float]:
+    def step(self, roles: Collection[Role], learning_rate: float) -> dict[Role, float]:
         """Move these roles' adapters by the gradient of all processes, and give its norms."""
         norms: dict[Role, float] = {}
         for slot, (owners, vector) in enumerate(zip(self._owners, self.vectors, strict=True)):
             if any(role in roles for role in owners):
-                vector.grad = self._processes.sum(self._joined(slot, _gradient))
+                vector.grad = processes.total(self._joined(slot, _gradient))
                 norm = nn.utils.clip_grad_norm_(vector, self._config.max_norm)
                 if not norm.isfinite():
-                    raise VpsError(
-                        "The gradient is not finite; check the rewards, or lower"
-                        " optimiser.learning_rate."
-                    )
+                    raise VpsError("Training has diverged; lower optimiser.learning_rate.")
                 norms |= dict.fromkeys(owners, float(norm))
+        self._adam.param_groups[0]["lr"] = learning_rate
         self._adam.step()
         self._adam.zero_grad()
         self._policy.zero_grad()
