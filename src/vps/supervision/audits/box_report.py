@@ -21,7 +21,7 @@ from vps.tasks.loading import locate
 from vps.viewer.page import render
 
 COLOURS = {"A": "#ff2d7a", "B": "#00c8ff"}
-PANEL = 420  # pixels along a picture's longer side
+PANEL = 380  # pixels along a picture's longer side
 _STYLES = [
     ".panels { display: flex; flex-wrap: wrap; gap: 12px } img { max-width: 100% }",
     *(
