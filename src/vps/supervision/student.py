@@ -17,11 +17,7 @@ from vps.search.episode import Event
 from vps.search.pages import list_pages
 from vps.search.prompting import Prompts
 from vps.settings import Settings
-<<<<<<< HEAD
-=======
-from vps.storage import writing
 from vps.tasks import Task
->>>>>>> a5e6e95a4cda8eae6f17425b913bbd64a927e3dd
 
 
 class Student(BaseModel):
