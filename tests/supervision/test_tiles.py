@@ -190,7 +190,9 @@ def test_the_students_settings_can_be_restored_from_the_manifest(tmp_path):
     settings = load_settings(model=SMOL, reader={"pixels": 256**2, "frame": "thousand"}, **own)
     label(write_tasks(tmp_path), tmp_path / "tiles", settings)
     student = read_manifest(tmp_path / "tiles").student
-    prompts = student.write_prompts(tmp_path / "prompts")
+    prompts = {name: tmp_path / f"{name}.md" for name in student.prompts}
+    for name, file in prompts.items():
+        file.write_text(student.prompts[name], encoding="utf-8")
     inherited = load_settings(**student.settings | {"model": SMOL, "prompts": prompts})
     label(tmp_path / "tasks.jsonl", tmp_path / "again", inherited)
     assert list(read_examples(tmp_path / "again")) == list(read_examples(tmp_path / "tiles"))
