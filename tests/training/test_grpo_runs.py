@@ -124,6 +124,15 @@ def test_a_resumed_run_equals_an_unbroken_one(config, unbroken, monkeypatch):
     assert timeless(run) == timeless(unbroken)
 
 
+def test_a_run_does_not_go_on_with_an_edited_prompt(config, tmp_path):
+    (prompt := tmp_path / "reader.md").write_text("Look at this tile.")
+    small = ["mode=reader-only", "validation.every=0", f"search.prompts.reader={prompt}"]
+    trained(config, "edited", *small, "updates=1")
+    prompt.write_text("Read this tile.")
+    with pytest.raises(InputError, match=r"prompts\.reader"):
+        trained(config, "edited", *small)
+
+
 def test_a_judge_may_move_between_two_sittings_but_not_change(config):
     small = ["mode=reader-only", "validation.every=0", "batch.tiles=1", "batch.samples=2"]
     with standin(lambda _: "Grade: 5") as first, standin(lambda _: "Grade: 5") as second:

@@ -45,6 +45,7 @@ class _Setup(BaseModel, extra="allow"):
     base: str
     starting_weights: str
     data: str
+    prompts: Mapping[str, str]
 
 
 class Run:
@@ -61,6 +62,7 @@ class Run:
             base=policy.base_name,
             starting_weights=weights.hexdigest(),
             data=material.digest,
+            prompts=material.prompts,
             **config.model_dump(mode="json", exclude={"data"}),
         )
         self._log: Log | None = None
