@@ -133,6 +133,35 @@ def test_things_are_counted_once_each(corners):
     assert all(any(holds(item, kite, 500) for item in result.evidence) for kite in kites)
 
 
+MANY = [Box(x, y, x + 16, y + 16) for x in range(300, 3900, 700) for y in range(300, 2400, 700)]
+
+
+def test_a_count_goes_on_while_it_finds_more():
+    result = ask(picture((4200, 2400), kite=MANY), "How many kites are there?")
+    assert result.answer == "18"
+
+
+def test_a_count_that_a_limit_cut_short_says_so():
+    result = ask(picture((4200, 2400), kite=MANY), "How many kites are there?", limits={"turns": 3})
+    assert result.answer == f"at least {len(result.evidence)}"
+
+
+def test_a_count_with_unread_tiles_says_so():
+    model = Eyes(fails=lambda view: view.region.box.x1 == 0)
+    assert ask(picture(kite=[KITE]), "How many kites?", model=model).answer == "at least 1"
+
+
+def test_text_that_was_read_in_the_overview_keeps_the_place_of_its_bearer():
+    class ReadsOnlyOverviews(Eyes):
+        async def _write(self, request):
+            return "red." if request.messages[-1].views[0].region.box.width == 2250 else ""
+
+    result = ask(picture(kite=[KITE]), "What is written on the kite?", model=ReadsOnlyOverviews())
+    place, overview = result.evidence
+    assert holds(place, KITE, within=120)
+    assert overview.box == Box(0, 0, 2250, 1500)
+
+
 @pytest.mark.parametrize(
     ("size", "question"),
     [((2250, 1500), "Was this taken indoors?"), ((640, 480), "What colour is the kite?")],

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from vps.search.guided import english
 from vps.search.guided.answering import essentials
+from vps.search.guided.phrases import singular
 from vps.search.guided.question import understand
 
 THINGS = ["kettle", "watering can", "girl's scarf", "man with a red hat", "wall painting"]
@@ -70,7 +71,7 @@ def test_a_question_about_the_scene_names_nothing(text):
     [
         ("What is the room number on the blue plate?", "blue plate"),
         ("Read the English word on the sign.", "sign"),
-        ("What number is shown next to B3?", "b3"),
+        ("What number is shown next to B3?", "label B3"),
         ("What is the number of the bus?", "bus"),
         ("What colour is the car on the left?", "car"),
         ("Is the cup in his left or right hand?", "cup"),
@@ -105,3 +106,51 @@ def test_names_are_the_askers_own_words(text, options):
     for thing in understand(text, options).things:
         assert thing
         assert all(word in said.replace("’", "'") for word in thing.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [
+        ("What is the rating written next to pump P-3?", ["P-3"]),
+        ("How large is room G.07?", ["G.07"]),
+        ("What is R12's resistance?", ["R12"]),
+        ("What is the size of the valve V-106?", ["V-106"]),
+        ("What does the box labelled AHU-4 say?", ["AHU-4"]),
+        ("Which fuse lies between K1 and K2?", ["K1", "K2"]),
+        ("What colour is the F1 car?", []),
+        ("What colour is the BMW X5?", []),
+        ("What is written on the grey F-16?", []),
+        ("Who holds A4 paper?", []),
+        ("What colour is the boat with the number 869?", []),
+    ],
+)
+def test_a_tag_is_sought_by_its_letters(text, codes):
+    question = understand(text, [])
+    assert (question.things if question.tagged else []) == [f"label {code}" for code in codes]
+
+
+def test_finding_a_tag_settles_only_whether_the_tag_is_there():
+    assert understand("Is there a pump P-9?", []).exists
+    assert not understand("Is there a valve next to P-3?", []).exists
+    assert not understand("Is there a valve in room G.05?", []).exists
+
+
+@pytest.mark.parametrize(
+    ("many", "one"),
+    [
+        ("People with hats", "person with hats"),
+        ("damaged insulators", "damaged insulator"),
+        ("women wearing gloves", "woman wearing gloves"),
+        ("sports cars", "sports car"),
+        ("boxes of batteries", "box of batteries"),
+        ("batteries", "battery"),
+        ("buses", "bus"),
+        ("shelves", "shelf"),
+        ("gate valves", "gate valve"),
+        ("red ties", "red tie"),
+        ("cactus", "cactus"),
+        ("sunglasses", "sunglasses"),
+    ],
+)
+def test_a_plural_is_made_singular_and_a_singular_is_kept(many, one):
+    assert singular(many) == singular(one) == one

@@ -69,6 +69,29 @@ READING = _words(
     " number name title price date writing spelled"
 )
 
+LABELLED = _words("labelled labeled tagged numbered named called")
+
+# The first ending that fits gives the singular.
+PLURAL_ENDINGS = (
+    (r"(?<=\w\w)ies$", "y"),
+    (r"(ss|sh|ch|x)es$", r"\1"),
+    (r"(el|al|ar|ol|oo|ea|oa)ves$(?<!valves)", r"\1f"),
+    (r"(?<=\w\w[^sui])s$", ""),
+    (r"\b(|wo|police|fire|work|fisher|snow)men$", r"\1man"),
+)
+IRREGULAR_PLURALS = dict(
+    pair.split(":")
+    for pair in _words(
+        "people:person children:child feet:foot teeth:tooth geese:goose mice:mouse knives:knife"
+        " buses:bus lenses:lens cacti:cactus tomatoes:tomato potatoes:potato mangoes:mango"
+        " cookies:cookie hoodies:hoodie taxis:taxi skis:ski menus:menu"
+    )
+)
+NO_SINGULAR = _words(
+    "lens canvas atlas series species glasses sunglasses goggles binoculars scissors pliers tongs"
+    " jeans trousers pants shorts overalls clothes headphones stairs"
+)
+
 # As steps in a picture: x runs to the right, and y down.
 DIRECTIONS = {
     word: step

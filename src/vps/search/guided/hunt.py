@@ -27,7 +27,7 @@ from vps.search.scoring import ask_presence
 from vps.search.state import Search, together
 
 AT_ONCE = 3  # leads or tiles followed in one turn
-CHECKS = 12  # leads for one thing
+CHECKS = 12  # leads for one thing, or in one round of a count
 RIVALS = 3  # candidates that are followed to the end
 ENLARGED = 4  # times: closer than this shows nothing more
 
@@ -44,6 +44,7 @@ class Hunt:
     partner: "Hunt | None" = None  # for the thing that this one is compared with
     glance: Sighting | None = None
     prominent: bool = False  # it was plain at a glance
+    exhausted: bool = False  # every promising lead was checked
     _tiles: list[Sighting] = field(default_factory=list)
     _checked: list[Candidate] = field(default_factory=list)
 
@@ -129,14 +130,21 @@ class Hunt:
     async def _check(self) -> Turns:
         """Look closely at the most promising places, until one surely holds the thing."""
         leads = (lead for tile in self._tiles for lead in tile.leads(self._page(tile)))
-        waiting = list(islice(distinct(leads), CHECKS))
+        rest = distinct(leads)
+        waiting, lost = list(islice(rest, CHECKS)), 0
         while waiting:
-            batch, waiting = waiting[:AT_ONCE], waiting[AT_ONCE:]
+            size = CHECKS if self.every else AT_ONCE
+            batch, waiting = waiting[:size], waiting[size:]
             calls = [self.calls.zoom(lead.region) for lead in batch]
             yield calls
-            self._checked += [Candidate([crop]) for crop in await self._see(batch, calls) if crop]
+            crops = [Candidate([crop]) for crop in await self._see(batch, calls) if crop]
+            self._checked += crops
+            lost += len(batch) - len(crops)
             if self._checked and self.sure and not self.every:
                 return
+            if self.every and any(crop.confirmed for crop in crops[-CHECKS // 2 :]):
+                waiting = list(islice(rest, CHECKS))  # the weakest leads still hold some
+        self.exhausted = not lost
 
     async def _check_partner(self) -> Turns:
         """Things that are compared often stand together."""

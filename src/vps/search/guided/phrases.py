@@ -12,6 +12,7 @@ _PLACING = en.DIRECTIONS.keys() | en.NEARER | en.FARTHER
 _GENERAL = en.ASPECTS | en.PICTURE | _PLACING
 _ARTICLES = {"the", "a", "an"}
 _RELATIVE = {"that", "who", "which", "is", "are", "has"}
+_CODE = re.compile(r"(?<![\w.-])[A-Za-z]{1,5}[-.]?\d\w*(?:[-.]\w+)*")
 
 
 class Phrase(NamedTuple):
@@ -39,6 +40,48 @@ def phrases(words: list[str]) -> list[Phrase]:
         elif not set(words[run.start : run.end]) <= en.COLOURS:
             found.append(run)
     return [_without_verb(words, phrase) for phrase in found]
+
+
+def tags(text: str) -> list[str]:
+    """Codes that name one thing among its like, as written: "pump P-3", but not "the F1 car"."""
+    words, found = split(text), []
+    written = {code.lower(): code for code in _CODE.findall(text)}
+    for index, word in enumerate(words):
+        word, owns = word.removesuffix("'s"), word.endswith("'s")
+        describes = _is_content(words, index + 1) and not _ends_phrase(words, index + 1)
+        if word not in written or (describes and not owns):
+            continue
+        start = index
+        while _is_content(words, start - 1) and words[start - 1] not in en.LABELLED:
+            start -= 1
+        follows_noun = start < index and words[index - 1] not in en.COLOURS
+        # With an article it is a make, as in "the BMW X5" or "a grey F-16".
+        if _at(words, start - 1) not in en.DETERMINERS or (follows_noun and not word.isalnum()):
+            found.append(written[word])
+    return list(dict.fromkeys(found))
+
+
+def singular(name: str) -> str:
+    """One of "people with hats" is a "person with hats". A doubtful word is left as it is."""
+    words = name.split()
+    lower = [word.lower() for word in words]
+    for index in range(len(words)):
+        after = _at(lower, index + 1)
+        last = not _is_content(lower, index + 1) or after.endswith(("ing", "ed"))
+        if last and (one := _one(lower[index])) != lower[index]:
+            return " ".join([*words[:index], one, *words[index + 1 :]])
+        if not _is_content(lower, index + 1) and after != "and":
+            break
+    return name
+
+
+def _one(word: str) -> str:
+    if word in en.IRREGULAR_PLURALS or word in en.NO_SINGULAR or not word.isalpha():
+        return en.IRREGULAR_PLURALS.get(word, word)
+    for ending, replacement in en.PLURAL_ENDINGS:
+        if re.search(ending, word):
+            return re.sub(ending, replacement, word)
+    return word
 
 
 def _without_verb(words: list[str], phrase: Phrase) -> Phrase:

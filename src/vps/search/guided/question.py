@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from vps.search.guided import english as en
-from vps.search.guided.phrases import Phrase, phrases, split
+from vps.search.guided.phrases import Phrase, phrases, split, tags
 
 Direction = tuple[int, int]
 MOST_THINGS = 3
@@ -23,6 +23,7 @@ class Question:
     counts: bool = False  # how many of the first thing there are in the whole picture
     exists: bool = False  # whether the first thing is there at all
     reads: bool = False  # whether the answer is something written
+    tagged: bool = False  # the things are codes that are written in the picture
     unclear: bool = False  # not English, so nothing is known of it
 
 
@@ -49,6 +50,11 @@ def understand(text: str, options: Sequence[str], earlier: Sequence[str] = ()) -
     exists &= not en.QUESTION_WORDS & set(words) and "or" not in words
     of_colour = en.COLOUR_NOUNS & set(words) or en.COLOURS & set(split(" ".join(options)))
     lone, reads = len(found) == 1, bool(en.READING & set(words)) and not of_colour
+    if not counts and (codes := tags(text)[:MOST_THINGS]):
+        # The model tells "P-3" from "P-4" by their letters, whatever it makes of a pump's symbol.
+        alone = lone and codes[0].lower() in things[0] and en.LINKS.isdisjoint(things[0].split())
+        labels = [f"label {code}" for code in codes]
+        return Question(labels, exists=exists and alone, reads=not of_colour, tagged=True)
     return Question(things, counts=counts and lone, exists=exists and lone, reads=reads)
 
 

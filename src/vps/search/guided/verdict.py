@@ -38,7 +38,10 @@ async def conclude(
         return seen, answer
     answer, source = await _asked(asker, question, hunts)
     if seen and source and question.reads:  # the text may lie beside the place of its bearer
-        seen[0] = source.region, seen[0][1]
+        if source.region != search.page_of(source.region).whole:
+            seen[0] = source.region, seen[0][1]
+        else:
+            seen.append((source.region, "the overview, in which the answer was read"))
     return seen, answer
 
 
@@ -48,11 +51,14 @@ async def _worked_out(asker: Asker, question: Question, hunts: Sequence[Hunt]) -
     if question.exists:
         return _as_option("yes" if first.found else "no", options)
     if question.counts:
-        return _as_option(str(await _count(asker, first)), options)
+        count, episode = await _count(asker, first), asker.search.episode
+        partial = not first.exhausted or episode.unread_tiles or episode.unseen_pages
+        return _as_option(f"at least {count}" if partial and not options else str(count), options)
     missing = [hunt.thing for hunt in hunts if not hunt.found]
     needed = missing and (question.positions or len(missing) == len(hunts))
     if needed and (answer := _absence(missing[0], options)):
-        if question.reads and not options:  # text is read well even where its bearer is not known
+        # Text is read well even where its bearer is not known, but another tag's would mislead.
+        if question.reads and not options and not question.tagged:
             guess = await asker.write(_overviews(asker.search))
             return f"{answer} A guess from the whole picture: {guess}"
         return answer
