@@ -40,6 +40,13 @@ def test_attention_places_each_object_and_the_check_drops_a_decoy(tmp_path, capl
     assert len(boxes) == matches(boxes, marks, centred) == 3
     assert len(vps.find(photo, "mark", model=Pointer(), check=False).objects) == 4
     assert "judged by the built-in default, pointer" in caplog.text
+    assert "about 146 pixels long; for others, give --size" in caplog.text
+
+
+def test_a_plural_is_asked_about_in_the_singular(tmp_path):
+    photo = paint(tmp_path / "-a.png", (500, 500), [Box(60, 60, 180, 180)], [])
+    (thing,) = vps.find(photo, "all the marks", model=Pointer(), out=tmp_path / "out").objects
+    assert thing.crop.startswith("crops/a-")  # a leading dash would read as a flag in a shell
 
 
 @pytest.mark.model

@@ -33,7 +33,7 @@ async def save_crops(
     folder: FindFolder, picture: Picture, line: Searched, replaced: Searched | None
 ) -> None:
     """Cuts each object's crop, and notes its path in `line`."""
-    stem = re.sub(r"[^\w-]+", "_", Path(picture.source.name).stem)[:40]
+    stem = re.sub(r"[^\w-]+", "_", Path(picture.source.name).stem)[:40].lstrip("-")
     for thing in line.objects:
         box = crop_around(thing.box, line.pages[thing.page].box)
         region = picture.source.whole(thing.page).at(box)

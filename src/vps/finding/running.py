@@ -23,6 +23,7 @@ from vps.models import Usage
 from vps.models.messages import whole_characters
 from vps.search import Agent, Episode
 from vps.search.episode import Event, ModelCall
+from vps.search.finding.scale import scored_size
 from vps.search.spending import cost_of
 from vps.storage import locked, sha256_of
 
@@ -82,6 +83,15 @@ def _check(agent: Agent, what: str) -> None:
         raise InputError(f"Every object has a {min(taken)} already; rename it in the schema.")
 
 
+def _tell_of_size(agent: Agent) -> None:
+    """A reader that only scores cannot estimate it, and misses much that is far smaller."""
+    if agent.settings.reading == "score" and not agent.settings.size:
+        log.warning(
+            "This reader looks for things about %d pixels long; for others, give --size.",
+            scored_size(agent.begin(""), None),
+        )
+
+
 def _saved(
     folder: FindFolder, files: Sequence[File], each: Callable[[Episode], None] = lambda _: None
 ) -> dict[File, Searched]:
@@ -139,6 +149,7 @@ class _Run:
             log.info("%d of %d files are already searched.", self._done, len(files))
         if left:
             tell_of_default(self._agent)
+            _tell_of_size(self._agent)
             self._tell()
             await self._runner.run(left, self._search_file)
 

@@ -14,6 +14,7 @@ from vps.images import View
 from vps.search.fields import Fields
 from vps.search.finding.listing import Listing, Verdict
 from vps.search.finding.merging import Sighting, same_places
+from vps.search.guided.phrases import singular
 from vps.search.scoring import SPOTS, ask_presence, chance_of, find_spots, log_odds
 from vps.search.state import Search
 
@@ -64,8 +65,8 @@ def _centre(crop: Box, attention: list[list[float]]) -> Box:
 
 
 def _bare(what: str) -> str:
-    """The prompt has an article of its own."""
-    return re.sub(r"^(an?|the|any|all|each|every) ", "", what.strip(), flags=re.I)
+    """The prompt has an article of its own, and a plural draws too little attention to count."""
+    return singular(re.sub(r"^((an?|the|any|all|each|every) )+", "", what.strip(), flags=re.I))
 
 
 def _odds(chance: float) -> float:
