@@ -283,6 +283,24 @@ def test_guided_is_restaged_as_a_short_path_and_never_run_twice(tmp_path):
     assert not looks and '"n": 5' in calls(examples(tmp_path / "new")["seen"])[0]
 
 
+def test_guided_teaches_answering_at_once_on_a_small_picture_without_boxes(tmp_path):
+    picture((500, 400), kite=[[100, 100, 200, 200]]).save(tmp_path / "a.png")
+    tasks = write(tmp_path, {"id": "a", "question": "What colour is the kite?", "answer": "red"})
+    teacher = Agent(load_settings(), main=Eyes())
+    manifest = make_trajectories(tasks, tmp_path / "out", student(), teacher)
+    assert (manifest.kept["train"], manifest.counts["answering at once"]) == (1, 1)
+
+
+@pytest.mark.parametrize("step", ["tiles", "trajectories"])
+def test_a_step_that_makes_no_example_fails_and_says_what_it_needs(cli, tmp_path, step):
+    tasks = write(tmp_path, {"question": "What colour is the mark?", "answer": "red"})
+    done = cli("data", step, tasks, "-m", "HuggingFaceTB/SmolVLM-256M-Instruct", "--out", "out")
+    assert done.returncode == 1
+    assert "boxes column" in " ".join(done.stderr.split())
+    with pytest.raises(InputError, match="says what its step kept"):
+        read_examples(tmp_path / "out")
+
+
 def test_a_killed_run_resumes_and_asks_nothing_twice(tmp_path):
     tasks, search, doomed = write(tmp_path, *map(colour, "abcdef")), searcher(n=3), []
     saved = tmp_path / "out/episodes/episodes.jsonl"

@@ -13,6 +13,7 @@ from vps.images import Picture, Source, View, open_picture
 from vps.models import Message, ToolSpec
 from vps.search.episode import Record, Role
 from vps.storage import relative_path
+from vps.supervision.manifest import MANIFEST
 from vps.supervision.tables import read_table, write_table
 
 Split = Literal["train", "validation"]
@@ -113,6 +114,8 @@ async def open_source(source: Source, decode: bool = True) -> Picture:
 def _read(path: Path, names: list[str], kind: type[Row], split: Split | None) -> Iterator[Row]:
     path = path.expanduser()
     files = [path] if path.is_file() else [path / name for name in names if (path / name).exists()]
+    if not files and (path / MANIFEST).exists():
+        raise InputError(f"{path} holds no {names[0]}; its {MANIFEST} says what its step kept.")
     if not files:
         raise InputError(f"{path} holds no {names[0]}; name a folder that vps data wrote.")
     return (

@@ -154,7 +154,7 @@ class _Export:
         one_page = len(picture.source.pages) == 1  # a gold box names no page
         grounds = grounds_of(task) if one_page else None
         if line and line.episode.strategy == "grid":
-            episode = line.episode
+            episode, cited = line.episode, bool(task.boxes)
             views = crops_and_overview(episode) + reported_tiles(episode)
             if not grounds and not episode.outcome.evidence:
                 return "the teacher saw no evidence"
@@ -168,10 +168,10 @@ class _Export:
             if isinstance(script, str):
                 return script
             episode = await play(self.student, task, picture, script, self.recipe.decimals)
-            grounds, views = script.grounds, crops_and_overview(episode)
+            grounds, views, cited = script.grounds, crops_and_overview(episode), bool(script.cited)
         if reason := flaw(episode, self.student.main):
             return reason
-        if grounds and not (grounds.shown_in(views) and (task.boxes or episode.steps)):
+        if grounds and not (grounds.shown_in(views) and (cited or episode.steps)):
             return UNSEEN
         if not line and not by_rules(task, episode.outcome.reply).correct:
             return "the gold answer does not read back as right"

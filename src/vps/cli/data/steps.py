@@ -20,9 +20,15 @@ DecimalsFlag = Annotated[
 ]
 
 
-def conclude(manifest: "Manifest", folder: Path) -> None:
-    """Prints the counts, and exits with 1 if some tasks are still to do."""
+def conclude(manifest: "Manifest", folder: Path, needs: str = "") -> None:
+    """Prints the counts, and exits with 1 if some tasks are still to do.
+
+    A step that makes examples says what it `needs`, and fails too if it made none.
+    """
     out.print(str(manifest))
+    if needs and not manifest.unfinished and not any(manifest.kept.values()):
+        remarks.print(f"No example was made; {folder / 'manifest.json'} lists each row. {needs}")
+        raise Exit(1)
     remarks.print(f"Wrote {folder}.")
     if manifest.unfinished:
         first = manifest.unfinished[0]

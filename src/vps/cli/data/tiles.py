@@ -77,4 +77,5 @@ def tiles(
         )
     if sheet and manifest.kept:
         wait(write_sheet(out / "sheet.jpg", list(read_tiles(out)), sheet, seed))
-    conclude(manifest, out)
+    needs = "Tiles need a boxes column; vps data trajectories --guided or --teacher needs none."
+    conclude(manifest, out, needs)

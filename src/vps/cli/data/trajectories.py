@@ -76,4 +76,5 @@ def trajectories(
             validation=validation,
             on_progress=on_progress,
         )
-    conclude(manifest, out)
+    needs = "The exact teacher needs a boxes column; --guided or --teacher needs only answers."
+    conclude(manifest, out, "The teacher must find right answers." if stored or agent else needs)
