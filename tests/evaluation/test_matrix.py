@@ -2,7 +2,7 @@ import json
 
 from PIL import Image
 from runs import is_reader, number_of, policy, write_tasks
-from standin import standin
+from standin import completion, standin
 
 
 def test_one_command_says_whether_searching_helps(tmp_path, cli):
@@ -47,3 +47,19 @@ def test_the_role_matrix_and_its_interaction(tmp_path, cli):
         ("role interaction", 25),
     ]
     assert ["b", "50.0", "100.0"] in [line.split() for line in done.stdout.splitlines()]
+
+
+def test_a_cap_holds_for_all_combinations_and_sittings_together(tmp_path, cli):
+    def answer(_):
+        return completion("red", usage=(99, 1))
+
+    write_tasks(tmp_path, 4)
+    with standin(answer, name="a") as a, standin(answer, name="b") as b:
+        run = ["matrix", "tasks.jsonl", "--out", "m", "--strategy", "direct"]
+        run += ["-m", a.model, "-m", b.model, "--set", "model.concurrency=1"]
+        for _ in range(2):
+            stopped = cli(*run, "--max-tokens", "600")
+            assert stopped.returncode == 1 and "stopped at 600 tokens" in stopped.stderr
+            assert (a.count, b.count) == (4, 2)
+        assert cli(*run, "--max-tokens", "900").returncode == 0
+        assert (a.count, b.count) == (4, 4)

@@ -59,7 +59,7 @@ def _run(tasks: str, out: Path, flags: Flags, dry_run: bool, as_json: bool, scor
 
 
 @app.command()
-@with_flags(*CONFIG, *_PLAN, *_SCORING, "preset", "concurrency")
+@with_flags(*CONFIG, *BUDGET, *_PLAN, *_SCORING, "preset", "concurrency")
 def matrix(
     tasks: Annotated[list[str], Argument(help=f"{_TASKS} Each becomes a column.")],
     out: OutFlag,

@@ -23,7 +23,7 @@ from vps.evaluation.scoring import judge_all, open_judge, write_scores
 from vps.evaluation.summary import Summary
 from vps.models import Model, open_model
 from vps.search import Agent
-from vps.search.spending import Spending
+from vps.search.spending import Spending, Spent
 from vps.settings import load_settings
 from vps.storage import differences, explain, locked, write_json
 from vps.tasks import Task, TaskSet, folder_tasks, load_tasks
@@ -106,9 +106,10 @@ def _counted(tasks: TaskSet) -> TaskSet:
     return replace(tasks, unanswered=0, read=read)
 
 
-def _spending(agent: Agent, judge: Judge | None, folder: RunFolder) -> Spending:
+def _spending(agent: Agent, judge: Judge | None, folder: RunFolder, spent: Spent) -> Spending:
     """The run's caps, charged with what its earlier sittings spent."""
     spending = agent.spending(judge.model) if judge else agent.spending()
+    spending.spent = spent
     if spending.capped:
         spending.charge_calls(agent.models, folder.unfinished)
         spending.charge_calls(agent.models, (c for x in folder.episodes for c in x.episode.calls))
@@ -146,7 +147,9 @@ def run(
     *,
     judge: str | Model | None = None,
     scored: bool = True,
+    spent: Spent | None = None,
 ) -> Summary:
+    """`spent` is what other runs have taken of the caps. This one adds to it."""
     folder = RunFolder(out)
     if scored and agent.settings.strategy == "find":
         tasks = _counted(tasks)
@@ -181,7 +184,7 @@ def run(
             _check_same_run(folder, held, config, found)
         elif held and any(key.startswith(("agent", "plan")) for key in differences(held, config)):
             folder.unfinished.clear()
-        spending = _spending(agent, chosen, folder)
+        spending = _spending(agent, chosen, folder, spent or Spent())
         scorer: Scorer = chosen.known if chosen else by_rules if scored else lambda *_: None
         folder.forget_figures()
         write_json(folder.config, config)

@@ -17,6 +17,7 @@ from vps.evaluation.plot import plot_accuracy_against_cost
 from vps.evaluation.presenting import shortfalls
 from vps.evaluation.tables import as_markdown
 from vps.search import Agent
+from vps.search.spending import Spent
 from vps.settings import load_settings
 from vps.storage import digest, replacing, write_json
 from vps.tasks import load_tasks
@@ -43,12 +44,12 @@ def matrix(
     sources = dict(zip(_labels([str(source) for source in tasks], _stem), tasks, strict=True))
     loaded = {name: load_tasks(source, seed=plan.shuffle_seed) for name, source in sources.items()}
     chosen = load_settings(**options).strategy
-    cells = []
+    cells, spent = [], Spent()
     for arm, agent in _arms(strategies or ["direct", chosen], models, readers, options):
         for name, source in sources.items():
             folder = out / _folder_name(name) / _folder_name(*filter(None, arm))
             log.info("Running %s on %s.", " / ".join(filter(None, arm)), name)
-            summary = run(source, loaded[name], folder, agent, plan, on_progress)
+            summary = run(source, loaded[name], folder, agent, plan, on_progress, spent=spent)
             if not summary.complete:
                 error = InputError if summary.bad_inputs and not summary.outages else Outage
                 raise error(f"{folder}: {' '.join(shortfalls(summary))}")

@@ -85,9 +85,9 @@ class Findings:
     def headline(self) -> str:
         count = len(self.objects)
         found = f"{count:,} found" if count or self.unread else "None found"
-        seen = f"{len({gap.file for gap in self.unread}):,} not wholly seen"
+        gaps = f"{len({gap.file for gap in self.unread}):,} not wholly seen"
         files = f"{self.files:,} file{'s' * (self.files != 1)}"
-        return f"{found} in {files}; {'everything was seen' if self.complete else seen}."
+        return f"{found} in {files}; {'every part was searched' if self.complete else gaps}."
 
     def to_dict(self) -> dict[str, Any]:
         """What `vps find --json` prints."""

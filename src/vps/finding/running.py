@@ -224,7 +224,9 @@ class _Run:
         self._spending.charge_calls(self._agent.models, calls)
 
     def _tell(self) -> None:
-        self._on_progress(Progress(Path(), self._planned, self._done, tokens=self._spending.tokens))
+        self._on_progress(
+            Progress(Path(), self._planned, self._done, tokens=self._spending.spent.tokens)
+        )
 
 
 async def _line(file: File, stamp: str, episode: Episode) -> Searched:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 
 from vps.errors import InputError, VpsError
 from vps.models import Model, Usage
@@ -30,6 +31,14 @@ def cost_of(uses: Iterable[tuple[Model, Usage]]) -> float | None:
     return cost if priced else None
 
 
+@dataclass
+class Spent:
+    """Runs that share one of these share their caps."""
+
+    tokens: int = 0
+    cost: float = 0
+
+
 class Spending:
     """Lets no request start once a cap is reached, so only those in flight can overshoot it."""
 
@@ -44,7 +53,7 @@ class Spending:
                 f"A cap on cost needs the prices of {name}, for a million tokens: set its "
                 "input_price and output_price, as in --set model.input_price=0.3."
             )
-        self.tokens, self.cost = 0, 0.0
+        self.spent = Spent()
         self._max_cost, self._max_tokens = max_cost, max_tokens
         self.capped = max_cost is not None or max_tokens is not None
         # Requests queue here, not at the server, where they would be past the check.
@@ -56,15 +65,15 @@ class Spending:
     def reached(self) -> str | None:
         """A sentence, once a cap is reached."""
         advice = "(a run with --out goes on from what is saved)"
-        if self._max_tokens is not None and self.tokens >= self._max_tokens:
-            return f"The run stopped at {self.tokens:,} tokens; raise --max-tokens {advice}."
-        if self._max_cost is not None and self.cost >= self._max_cost:
-            return f"The run stopped at a cost of {self.cost:.4f}; raise --max-cost {advice}."
+        if self._max_tokens is not None and self.spent.tokens >= self._max_tokens:
+            return f"The run stopped at {self.spent.tokens:,} tokens; raise --max-tokens {advice}."
+        if self._max_cost is not None and self.spent.cost >= self._max_cost:
+            return f"The run stopped at a cost of {self.spent.cost:.4f}; raise --max-cost {advice}."
         return None
 
     def charge(self, model: Model, usage: Usage) -> None:
-        self.tokens += usage.tokens
-        self.cost += cost_of([(model, usage)]) or 0
+        self.spent.tokens += usage.tokens
+        self.spent.cost += cost_of([(model, usage)]) or 0
 
     def charge_calls(self, models: Mapping[Role, Model], calls: Iterable[ModelCall]) -> None:
         for call in calls:
