@@ -143,6 +143,17 @@ def test_one_roles_examples_cannot_change_the_others_adapter(tmp_path):
     assert not torch.equal(weights(first / "reader"), weights(second / "reader"))
 
 
+def test_an_adapter_rests_while_the_other_role_takes_steps(tmp_path):
+    def after(name, *lefts):
+        (tmp_path / name).mkdir()
+        mixture = {"main": [episode("red")], "reader": [reading(left) for left in lefts]}
+        alone = ["optimiser.pass_tokens=1", "optimiser.passes=1", "policy.per_role=true"]
+        steady = ["optimiser.schedule=constant", "optimiser.warmup=0"]
+        return weights(train(prepared(tmp_path / name, "smolvlm", mixture), [*alone, *steady]))
+
+    assert torch.equal(after("few", 0), after("many", 0, 32, 64, 96))
+
+
 @pytest.mark.parametrize(
     ("schedule", "rates"),
     [("linear", [1, 2, 2, 4 / 3, 2 / 3]), ("cosine", [1, 2, 2, 1.5, 0.5])],

@@ -56,7 +56,7 @@ def _learn(
         counts = targets if batcher.policy.per_role else dict.fromkeys(ROLES, targets.total())
         losses.update(_losses(batcher, passes, counts))
         rate = _learning_rate(config.optimiser, step, last)
-        norms = run.optimiser.step(ROLES, rate)
+        norms = run.optimiser.step(targets, rate)
         seen += passes
         figures: dict[str, float] = {}
         if step % config.log_every == 0 or step == last:
