@@ -172,6 +172,18 @@ def test_a_judge_that_is_out_gives_no_zero(running):
                 collector.collect([task("b")], 2, 0)
 
 
+def test_a_judges_outage_is_not_hidden_by_unfinished_episodes(running):
+    def say(seen):
+        return script(GRID if "colour is a" in seen.text else "Answer: crimson")(seen)
+
+    with standin(lambda _: error(503, "Down")) as served:
+        own = {"judge": {"name": served.model, "retries": 0}, "limits": {"turns": 1}}
+        with running(say, **own) as (collector, _):
+            assert collector.collect([task("a")], 1, 0)[0].samples[0].unfinished
+            with pytest.raises(Outage):
+                collector.collect([task("a"), task("b")], 1, 0, validation=True)
+
+
 def test_a_forced_grid_is_read_once_and_greedily_by_a_frozen_reader(running):
     with standin(lambda _: json.dumps(NOTHING)) as reader:
         options = {"forced_grid": True, "reader": reader.model}

@@ -130,11 +130,12 @@ class Collector:
             for index in range(k)
         )
         if outages := [result for result in results if isinstance(result, Outage)]:
-            kinds = [type(prompt) for prompt in prompts for _ in range(k)]
-            got = {kind for kind, r in zip(kinds, results, strict=True) if isinstance(r, Sample)}
-            if got != set(kinds):  # a role would go untrained, unnoticed
+            each = [(type(prompts[at // k]), result) for at, result in enumerate(results)]
+            # An unfinished response asks no judge, so its zero proves nothing about the outage.
+            scored = {kind for kind, r in each if isinstance(r, Sample) and not r.unfinished}
+            if any(isinstance(r, Outage) and kind not in scored for kind, r in each):
                 raise outages[0]
-            log.warning("%d of %d responses are left out. %s", len(outages), len(kinds), outages[0])
+            log.warning("%d of %d responses are left out. %s", len(outages), len(each), outages[0])
         groups = []
         for at, (prompt, picture) in enumerate(zip(prompts, pictures, strict=True)):
             samples = [result for result in results[at * k :][:k] if isinstance(result, Sample)]
