@@ -1,11 +1,13 @@
 """Whole runs of `vps train grpo` on tiny random models."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
 import torch
 from grpo_tools import learned, prepared, trained
+from safetensors.torch import load_file, save_file
 from standin import standin
 from training_tools import launched, tiny
 from vllm_standin import vllm
@@ -14,6 +16,8 @@ from vps import evaluation
 from vps.errors import InputError
 from vps.models.local.engine import Outcome
 from vps.models.local.lineage import read_lineage
+from vps.settings import load_settings
+from vps.training.checkpoints import merge_checkpoint
 from vps.training.grpo import loop
 from vps.training.grpo.config import GrpoConfig, ValidationConfig
 from vps.training.grpo.prompts import Deck
@@ -43,6 +47,11 @@ def no_plots(monkeypatch):
 def unbroken(config):
     """Made once: later calls find the run finished."""
     return trained(config, "unbroken")
+
+
+def scramble(model):
+    weights = load_file(file := model / "model.safetensors")
+    save_file({name: value.flip(0) for name, value in weights.items()}, file, {"format": "pt"})
 
 
 def timeless(run):
@@ -131,6 +140,48 @@ def test_a_run_does_not_go_on_with_an_edited_prompt(config, tmp_path):
     prompt.write_text("Read this tile.")
     with pytest.raises(InputError, match=r"prompts\.reader"):
         trained(config, "edited", *small)
+
+
+def test_a_run_goes_on_with_a_moved_base_but_not_with_other_weights_or_rewards(tmp_path):
+    config = prepared(tmp_path)
+    small = ["validation.every=0", "batch.tasks=1", "batch.samples=2"]
+    trained(config, "run", *small, "updates=1")
+    small.append(f"policy.model={shutil.copytree(tiny('smolvlm'), tmp_path / 'base')}")
+    assert [line["step"] for line in read_log(trained(config, "run", *small))] == [1, 2]
+    (tmp_path / "rewards.py").write_text("def letters(episode, task): return 1")
+    with pytest.raises(InputError, match="code is"):
+        trained(config, "run", *small)
+    scramble(tmp_path / "base")
+    with pytest.raises(InputError, match="base_weights is"):
+        trained(config, "run", *small)
+
+
+def test_models_with_other_bases_are_not_scored_by_the_servers(config, tmp_path):
+    scramble(other := shutil.copytree(tiny("smolvlm"), tmp_path / "base"))
+    data = ValidationConfig(tasks=config.with_name("tasks.jsonl"))
+    with vllm(tiny("smolvlm"), lambda _: "red") as server:
+        own = GrpoConfig.load(config, [f"rollouts.server={server.model}"])
+        gains = score(own, data, str(other), str(tiny("smolvlm")), tmp_path / "gain")
+    assert gains.roles["main"].difference and not server.seen
+
+
+def test_a_checkpoint_of_a_small_model_searches_as_it_was_trained_to(tmp_path):
+    config = prepared(tmp_path)
+    config.write_text(config.read_text().replace('strategy = "direct"', "limits.turns = 1"))
+    run = trained(config, "run", "validation.every=0", "updates=1", "batch.tasks=1")
+    settings = load_settings(model=str(run))
+    assert (settings.strategy, settings.reading) == ("grid", "json")
+
+
+def test_merging_keeps_a_slight_adapter(config, tmp_path):
+    run = trained(config, tmp_path / "run", "optimiser.learning_rate=1e-5", "validation.every=0")
+    half, full = (merge_checkpoint(str(run), tmp_path / p, p)[0] for p in ("bfloat16", "float32"))
+    base, half, full = (
+        torch.cat([value.float().flatten() for _, value in sorted(load_file(file).items())])
+        for file in (folder / "model.safetensors" for folder in (tiny("smolvlm"), half, full))
+    )
+    kept = (half - base) @ (full - base) / (full - base).square().sum()
+    assert kept == pytest.approx(1, abs=0.25)
 
 
 def test_a_judge_may_move_between_two_sittings_but_not_change(config):

@@ -48,10 +48,12 @@ def test_sft_validates_on_no_copy_of_another_folders_picture(first, tmp_path):
     assert {example.task for example in corpus.train} == {"original", "other"}
 
 
-def test_sft_validates_on_nothing_that_its_start_was_trained_on(first, tmp_path):
+@pytest.mark.parametrize("now", ["a", "moved"])
+def test_sft_validates_on_nothing_that_its_start_was_trained_on(first, tmp_path, now):
     second = tiles(tmp_path / "b", (400, 300), copy=(1, "validation"), new=(3, "validation"))
     lineage = Lineage(base="b", stage="sft", pools=read_corpus([first], "base").material.pools)
     (tmp_path / "vps.json").write_text(lineage.model_dump_json())
+    first.parent.rename(tmp_path / now)
     assert {e.task for e in read_corpus([second], str(tmp_path)).validation} == {"new"}
 
 

@@ -1,8 +1,8 @@
 """Train and validation, with no task, group, picture or near copy on both sides."""
 
 import hashlib
-import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -11,11 +11,10 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from vps.errors import InputError
 from vps.images import Source
-from vps.supervision.copies import Gallery
+from vps.models.local.lineage import Pool, Role
+from vps.supervision.copies import NEAR, Gallery, close_pairs
 from vps.supervision.examples import Split
 from vps.tasks import Task, TaskSet
-
-log = logging.getLogger(__name__)
 
 VALIDATION_SHARE = 0.1
 
@@ -94,25 +93,46 @@ def split_readable(
 
 
 def copies_among(
-    ours: Iterable[Source], theirs: Iterable[Source], embedded: Iterable[bytes] = ()
+    ours: Iterable[Source],
+    theirs: Iterable[Source],
+    embedded: Iterable[bytes] = (),
+    phashes: Mapping[str, str] | None = None,
 ) -> set[str]:
     """The SHA-256 of each of `ours` that `theirs` hold too, as the same file or as a copy.
 
     It finds the leaks between sets that were split apart. `embedded` are images without a file.
+    `phashes` stand in for those of `theirs` that are gone, and then a likeness is enough.
     """
     sides = [{source.sha256: source for source in side} for side in (ours, theirs)]
     found = sides[0].keys() & sides[1].keys()
     if sides[0].keys() == found or not sides[1]:
         return found
-    with Gallery() as gallery:
-        for image in embedded:
-            gallery.add(image, "a task")
+    with _gallery_with(embedded) as gallery:
         here = [[key for key, source in side.items() if gallery.finds(source)] for side in sides]
         for a, b, _ in gallery.alike(*here):
             found |= {key for key in a if any(gallery.are_copies(key, other) for other in b)}
-    if gone := sum(map(len, sides)) - sum(map(len, here)):
-        log.warning("%d pictures have moved, so only their very files count as seen.", gone)
-    return found
+        gone = [int(phashes[key], 16) for key in phashes.keys() - here[1]] if phashes else []
+        own = list(gallery.phashes(here[0]).values())
+        return found | {here[0][row] for row, _, _ in close_pairs(own, gone, NEAR).tolist()}
+
+
+def pool_of(
+    path: str, role: Role, sources: Iterable[Source], embedded: Iterable[bytes] = ()
+) -> Pool:
+    """What a checkpoint keeps of its training pictures, to know them again anywhere."""
+    distinct = list({source.id: source for source in sources}.values())
+    with _gallery_with(embedded) as gallery:
+        phashes = gallery.phashes([source.sha256 for source in distinct if gallery.finds(source)])
+    written = {key: f"{phash:016x}" for key, phash in phashes.items()}
+    return Pool(path=path, role=role, sources=distinct, phashes=written)
+
+
+@contextmanager
+def _gallery_with(embedded: Iterable[bytes]) -> Iterator[Gallery]:
+    with Gallery() as gallery:
+        for image in embedded:
+            gallery.add(image, "a task")
+        yield gallery
 
 
 def _given(task: Task) -> Split | None:

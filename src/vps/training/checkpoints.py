@@ -3,7 +3,7 @@
 import shutil
 import threading
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -15,15 +15,18 @@ from vps.images import Source
 from vps.models.local.checkpoints import Checkpoint, find_checkpoint
 from vps.models.local.general.pretrained import load_pretrained, quiet
 from vps.models.local.lineage import Lineage, read_lineage, role_folders
+from vps.models.local.tuned.weights import dithered
 from vps.settings import TRAINED
 from vps.storage import writing
+from vps.supervision.split import copies_among
 from vps.training.policy import ROLES, Policy
 
 
-def trained_on(model: str) -> list[Source]:
-    """The pictures of every stage of a checkpoint."""
-    lineage = read_lineage(model)
-    return [source for pool in lineage.all_pools() for source in pool.sources] if lineage else []
+def seen_by(model: str, pictures: Iterable[Source], embedded: Iterable[bytes] = ()) -> set[str]:
+    """The SHA-256 of each picture that a stage of `model` was trained on, or on a copy of."""
+    pools = lineage.all_pools() if (lineage := read_lineage(model)) else []
+    phashes = {key: phash for pool in pools for key, phash in pool.phashes.items()}
+    return copies_among(pictures, (s for pool in pools for s in pool.sources), embedded, phashes)
 
 
 def save_checkpoint(
@@ -64,6 +67,9 @@ def _merge(checkpoint: Checkpoint, adapter: Path, out: Path, precision: str) -> 
     base, _ = load_pretrained(replace(checkpoint, adapter=None), "cpu", "float32")
     with quiet(), warnings.catch_warnings(action="ignore"):
         merged = PeftModel.from_pretrained(base, adapter).merge_and_unload()
+        if precision == "bfloat16":
+            for weight in merged.parameters():
+                weight.data = torch.as_tensor(dithered(weight.data.numpy())).view(torch.bfloat16)
         merged.to(getattr(torch, precision)).save_pretrained(out)
     # The processor's files as they are: vLLM wants the video part too, which is never loaded here.
     for file in [*checkpoint.folder.iterdir(), *adapter.iterdir()]:

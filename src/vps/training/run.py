@@ -4,7 +4,7 @@ import hashlib
 import logging
 import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from vps.errors import InputError
 from vps.models.local.lineage import Lineage, Pool
 from vps.settings import Settings
-from vps.storage import differences, drafting, explain, locked
+from vps.storage import differences, digest, drafting, explain, locked, sha256_of
 from vps.training import processes
 from vps.training.checkpoints import save_checkpoint
 from vps.training.config import RunConfig
@@ -37,14 +37,16 @@ class Material(NamedTuple):
     pools: list[Pool]
     settings: Settings  # of the search
     prompts: Mapping[str, str]
+    functions: Sequence[str] = ()  # the user's rewards and tools, as FILE:NAME
 
 
 class _Setup(BaseModel, extra="allow"):
     """What must stay the same for a run to be resumed. The config's keys are its other fields."""
 
-    base: str
+    base_weights: str
     starting_weights: str
     data: str
+    code: str
     prompts: Mapping[str, str]
 
 
@@ -59,9 +61,10 @@ class Run:
         for vector in self.optimiser.vectors:
             weights.update(vector.cpu().numpy().data)
         self._setup = _Setup(
-            base=policy.base_name,
+            base_weights=_content_of(policy.base.folder.glob("*.safetensors")),
             starting_weights=weights.hexdigest(),
             data=material.digest,
+            code=_content_of(Path(name.rpartition(":")[0]) for name in material.functions),
             prompts=material.prompts,
             **config.model_dump(mode="json", exclude={"data"}),
         )
@@ -129,6 +132,10 @@ class Run:
     def _write(self, **progress: Any) -> None:
         with drafting(self._config.out / _FILE) as draft, draft.open("wb") as file:
             torch.save({"version": _VERSION, "setup": self._setup.model_dump(), **progress}, file)
+
+
+def _content_of(files: Iterable[Path]) -> str:
+    return digest(sorted(map(sha256_of, files)))
 
 
 def _moved(key: str, before: Any, now: Any) -> bool:

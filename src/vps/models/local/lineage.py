@@ -18,6 +18,7 @@ class Pool(BaseModel):
     path: str
     role: Role
     sources: list[Source]
+    phashes: dict[str, str] = {}  # in hex, by SHA-256: what is left of a picture once it has moved
 
 
 class Lineage(BaseModel):

@@ -90,6 +90,11 @@ class Gallery:
             raise error
         return list(self._within(ours, theirs, NEAR))
 
+    def phashes(self, keys: Collection[str]) -> dict[str, int]:
+        """Of those that can be read; each may be a draft's."""
+        errors = self.unreadable(keys)
+        return {key: self._prints[key].phash for key in keys if key not in errors}
+
     def pixels(self, key: str) -> str:
         """Equal for two pictures that `alike` paired if their decoded RGB is."""
         return self._prints[key].rgb or key

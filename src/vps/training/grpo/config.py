@@ -95,6 +95,17 @@ class GrpoConfig(RunConfig):
         own = settings.reader.model_copy(update={"name": None})
         return settings.model_copy(update={"reader": own})
 
+    def trained_settings(self) -> Settings:
+        """With what training chose spelled out: a small model would choose otherwise by itself."""
+        settings = self.settings()
+        steers = "main" in self.roles
+        reads = "reader" in self.roles or not self.search.reader.name
+        chosen = {
+            "strategy": settings.strategy or ("grid" if steers else None),
+            "reading": settings.reading or ("json" if reads else None),
+        }
+        return settings.model_copy(update=chosen)
+
     def frozen_settings(self) -> Settings | None:
         """Of searches with a frozen reader, if one is named."""
         return self._over_the_checkpoints(set()) if self.search.reader.name else None

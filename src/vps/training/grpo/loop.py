@@ -23,9 +23,10 @@ log = logging.getLogger(__name__)
 def train(config: GrpoConfig) -> Path | None:
     """Gives the best checkpoint, in the process that wrote it. The same call resumes a run."""
     with processes.joined() as device:
-        prompts, settings = load_prompts(config), config.settings()
+        prompts, settings = load_prompts(config), config.trained_settings()
         texts = Templates(settings.prompts).texts
-        material = Material(prompts.digest(), prompts.pools, settings, texts)
+        functions = [*config.reward.functions, *settings.tools]
+        material = Material(prompts.digest(), prompts.pools, settings, texts, functions)
         policy = Policy(config.policy, device, config.roles, config.seed)
         with (
             closing(Run(config, policy, material)) as run,

@@ -14,9 +14,9 @@ from vps.models import seed_of
 from vps.models.local.lineage import Pool
 from vps.supervision.derive import targets_of
 from vps.supervision.examples import Split, read_tiles
-from vps.supervision.split import copies_among, with_splits
+from vps.supervision.split import copies_among, pool_of, with_splits
 from vps.tasks import Task, load_tasks
-from vps.training.checkpoints import trained_on
+from vps.training.checkpoints import seen_by
 from vps.training.grpo.config import GrpoConfig
 from vps.training.rollouts.groups import Prompt
 from vps.training.rows import Role
@@ -61,20 +61,21 @@ def load_prompts(config: GrpoConfig) -> Prompts:
     training, pools = {}, []
     for role, entries in own.items():
         meant = [entry for entry in entries if entry.split == "train"]
-        kept = _without(meant, [entry.source for entry in held], held)
+        shown = copies_among(_sources(meant), _sources(held), _embedded([*meant, *held]))
+        kept = [entry for entry in meant if entry.source.sha256 not in shown]
         if not kept:
             raise InputError(f"{paths[role]} has nothing to train on outside the validation data.")
         if leaks := len(meant) - len(kept):
             log.warning("Leaving out %d of %s: validation shows their picture.", leaks, paths[role])
         training[role] = [entry.prompt for entry in kept]
-        sources = {entry.source.id: entry.source for entry in kept}
-        pools.append(Pool(path=str(paths[role]), role=role, sources=list(sources.values())))
+        pools.append(pool_of(str(paths[role]), role, _sources(kept), _embedded(kept)))
     return Prompts(training, [entry.prompt for entry in held], pools)
 
 
 def unseen(held: Sequence[Entry], model: str) -> list[Entry]:
     """Those whose picture no stage of `model` was trained on."""
-    new = _without(held, trained_on(model))
+    seen = seen_by(model, _sources(held), _embedded(held))
+    new = [entry for entry in held if entry.source.sha256 not in seen]
     if leaks := len(held) - len(new):
         log.warning("Leaving out %d held-out prompts: %s was trained on them.", leaks, model)
     return new
@@ -89,14 +90,13 @@ def _check_variants(config: GrpoConfig, tasks: Sequence[Task]) -> None:
             raise InputError(f"Replaying tiles of {task.id!r} needs gold boxes, or judge.name.")
 
 
-def _without(
-    entries: Sequence[Entry], pictures: Sequence[Source], owners: Sequence[Entry] = ()
-) -> list[Entry]:
-    """Those that show none of `pictures`, nor a copy. `owners` may hold their bytes."""
-    images = (e.prompt.image for e in (*entries, *owners) if isinstance(e.prompt, Task))
-    embedded = (image for image in images if isinstance(image, bytes))
-    seen = copies_among((entry.source for entry in entries), pictures, embedded)
-    return [entry for entry in entries if entry.source.sha256 not in seen]
+def _sources(entries: Sequence[Entry]) -> list[Source]:
+    return [entry.source for entry in entries]
+
+
+def _embedded(entries: Sequence[Entry]) -> list[bytes]:
+    images = (entry.prompt.image for entry in entries if isinstance(entry.prompt, Task))
+    return [image for image in images if isinstance(image, bytes)]
 
 
 def held_out(config: GrpoConfig, role: Role, own: Sequence[Entry] | None = None) -> list[Entry]:

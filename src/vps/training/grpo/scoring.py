@@ -2,6 +2,7 @@
 
 import json
 import logging
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -14,6 +15,7 @@ from pydantic import BaseModel
 from vps.errors import InputError
 from vps.evaluation.statistics import Interval, bootstrap, flip_test
 from vps.evaluation.tables import Table, number, signed, span
+from vps.models.local.checkpoints import find_checkpoint
 from vps.storage import locked, replacing
 from vps.training import processes
 from vps.training.grpo.config import GrpoConfig, ValidationConfig
@@ -68,6 +70,10 @@ def score(config: GrpoConfig, data: ValidationConfig, a: str, b: str, out: Path)
             "There is nothing to score; name data that neither checkpoint was trained on with"
             " --tasks or --tiles."
         )
+    if config.rollouts.server and not _share_a_base(a, b, config.policy.model):
+        log.info("Sampling in process, since the rollout server holds one base model only.")
+        local = config.rollouts.model_copy(update={"server": None})
+        config = config.model_copy(update={"rollouts": local})
     with processes.joined() as device, ExitStack() as held:
         if processes.count() > 1:
             raise InputError("vps train score runs in one process; start it without accelerate.")
@@ -84,6 +90,10 @@ def score(config: GrpoConfig, data: ValidationConfig, a: str, b: str, out: Path)
         with replacing(out / "score.json") as file:
             file.write(gains.model_dump_json(indent=2))
     return gains
+
+
+def _share_a_base(*models: str) -> bool:
+    return len({find_checkpoint(model, threading.Event()).folder for model in models}) == 1
 
 
 def _sample(

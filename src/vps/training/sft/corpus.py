@@ -10,14 +10,13 @@ from vps import background
 from vps.errors import InputError
 from vps.images import Picture, Source
 from vps.models import Family, family_of
-from vps.models.local.lineage import Pool
 from vps.settings import Settings
 from vps.storage import differences, explain
 from vps.supervision.examples import Example, open_source, read_examples
 from vps.supervision.manifest import read_manifest
-from vps.supervision.split import copies_among
+from vps.supervision.split import copies_among, pool_of
 from vps.supervision.student import Student, student_agent
-from vps.training.checkpoints import trained_on
+from vps.training.checkpoints import seen_by
 from vps.training.policy import ROLES, Policy
 from vps.training.run import Material
 
@@ -45,13 +44,11 @@ def read_corpus(folders: Sequence[Path], model: str) -> Corpus:
             digest.update(example.model_dump_json(exclude={"sources"}).encode())
         for role in ROLES:
             trained = (e for e in own if e.role == role and e.split == "train")
-            if sources := {source.id: source for e in trained for source in e.sources}:
-                pools.append(Pool(path=str(folder), role=role, sources=list(sources.values())))
+            if sources := [source for example in trained for source in example.sources]:
+                pools.append(pool_of(str(folder), role, sources))
     held = [example for example in examples if example.split == "validation"]
-    seen = copies_among(
-        (source for example in held for source in example.sources),
-        [*trained_on(model), *(source for pool in pools for source in pool.sources)],
-    )
+    shown = [source for example in held for source in example.sources]
+    seen = seen_by(model, shown) | copies_among(shown, (s for pool in pools for s in pool.sources))
     unseen = [e for e in held if seen.isdisjoint(source.sha256 for source in e.sources)]
     if leaked := len(held) - len(unseen):
         log.warning("Left out %s validation examples whose pictures are trained on.", leaked)

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import openvino as ov
 import openvino.opset15 as op
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from vps.models.local.tuned.weights import Floats, Weights
+from vps.models.local.tuned.weights import Floats, Weights, dithered
 
 _GELU_LOW = -0.17
 _MARGIN = 1.1  # for values beyond those that calibration saw
@@ -39,7 +39,7 @@ class Layers:
         stored = self.weights.stored(f"{name}.weight")
         stored = stored.reshape(len(stored), -1)
         if stored.dtype == np.float32 and self.floats == ov.Type.bf16:
-            stored = _dithered(stored)
+            stored = dithered(stored)
         kind = ov.Type.bf16 if stored.dtype == np.uint16 else ov.Type(stored.dtype)
         copy = stored.copy()
         weight = op.convert(op.constant(ov.Tensor(copy, copy.shape, kind), False), "f32")
@@ -90,12 +90,6 @@ class Layers:
         key = key * constant(balance / steps) - constant((high + low) / 2 * balance / steps)
         signed = [constant(bound) for bound in (-128, 127, -128, 127)]
         return op.fake_quantize(query, *signed, 256), op.fake_quantize(key, *signed, 256), step**2
-
-
-def _dithered(matrix: Floats) -> NDArray[np.uint16]:
-    """In bfloat16, rounded at random. Rounding to the nearest would undo a slight adapter."""
-    noise = np.random.default_rng(0).integers(2**16, size=matrix.shape, dtype=np.uint16)
-    return ((matrix.view(np.uint32) + noise) >> 16).astype(np.uint16)
 
 
 def _levels(name: str, low: Floats, high: Floats, reach: Floats) -> tuple[Floats, Floats]:

@@ -19,6 +19,12 @@ Floats = NDArray[np.float32]
 _STORED = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 
+def dithered(matrix: Floats) -> NDArray[np.uint16]:
+    """In bfloat16, rounded at random. Rounding to the nearest would undo a slight adapter."""
+    noise = np.random.default_rng(0).integers(2**16, size=matrix.shape, dtype=np.uint16)
+    return ((matrix.view(np.uint32) + noise) >> 16).astype(np.uint16)
+
+
 class Weights:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._base = replace(checkpoint, adapter=None)
