@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 from runs import is_reader, number_of, policy, read_lines, write_lines, write_tasks
-from standin import call, error, standin
+from standin import call, completion, error, standin
 
 from vps.errors import InputError, Outage
-from vps.evaluation import compare, evaluate, merge, score
+from vps.evaluation import compare, estimate_run, evaluate, merge, score
 from vps.images import open_picture
 
 DOWN = error(503, "Down for repairs", {"retry-after-ms": 1})
@@ -178,6 +178,59 @@ def test_other_settings_are_refused_by_name_but_limits_are_not(tmp_path):
         summary = direct(server, tasks, replicates=2, concurrency=3, limits={"tokens": 99_000})
         assert (summary.total, server.count) == (8, 8)
         assert direct(server, tasks, limit=1).total == 8
+
+
+def slow_on_odd_marks(seen):
+    """Those take three zooms, and a guess if the search must end sooner."""
+    zooms = len(seen.results)
+    if number_of(seen.text) % 2 == 0 or zooms == 3:
+        return completion("Answer: red", usage=(999, 1))
+    if seen.body.get("tool_choice") == "none":
+        return completion("Answer: blue", usage=(999, 1))
+    return completion(calls=[call("zoom_in", boxes=[[0, 0, 0.3 + zooms / 5, 0.5]])], usage=(999, 1))
+
+
+def test_a_raised_limit_asks_again_what_it_had_cut_short(tmp_path):
+    tasks, run = write_tasks(tmp_path, 4), tmp_path / "run"
+    with standin(slow_on_odd_marks) as server:
+        same = {"model": server.model, "strategy": "zoom"}
+        assert evaluate(tasks, run, limits={"turns": 2}, **same).accuracy == 50
+        server.seen.clear()
+        for limits in ({"turns": 1}, {"turns": 2, "seconds": 9999}):
+            assert evaluate(tasks, run, limits=limits, **same).complete and not server.seen
+        assert estimate_run(tasks, run, **same).searches == 2
+        assert evaluate(tasks, run, limit=2, **same).correct == 3
+        assert evaluate(tasks, run, **same).accuracy == 100
+        assert asked(server) == [1] * 4 + [3] * 4
+    assert len(read_lines(run / "superseded.jsonl")) == 2
+
+
+def test_a_raised_limit_survives_a_kill_and_caps_count_each_episode_once(tmp_path):
+    tasks, run = write_tasks(tmp_path, 2), tmp_path / "run"
+    with standin(slow_on_odd_marks) as server:
+        same = {"model": server.model, "strategy": "zoom"}
+        evaluate(tasks, run, limits={"turns": 2}, **same)
+        before = (run / "episodes.jsonl").read_bytes()
+        for _ in range(2):
+            assert not evaluate(tasks, run, max_tokens=3000, **same).complete
+        assert server.count == 3
+        (run / "episodes.jsonl").write_bytes(before)  # as if killed before it was rewritten
+        assert evaluate(tasks, run, max_tokens=6001, **same).accuracy == 100
+    assert len(read_lines(run / "superseded.jsonl")) == 1
+
+
+def test_more_reader_calls_ask_again_where_a_grid_was_refused(tmp_path):
+    tasks, run = write_tasks(tmp_path, 1), tmp_path / "run"
+
+    def handler(seen):
+        if is_reader(seen):
+            return policy()(seen)
+        return "Answer: red" if seen.results else call("grid_search", n=3, query="mark 0")
+
+    with standin(handler) as server:
+        for calls, reads in [(3, False), (40, True)]:
+            summary = evaluate(tasks, run, model=server.model, limits={"reader_calls": calls})
+            assert bool(summary.usage["reader"].calls) == reads
 
 
 def test_a_folder_with_other_things_is_left_alone(tmp_path):

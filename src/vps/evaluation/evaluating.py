@@ -79,7 +79,9 @@ def estimate_run(
     plan, settings = split_plan(options)
     agent = Agent(load_settings(**settings))
     loaded = _load(tasks, question, plan)
-    done = set() if out is None else planning.survey(loaded, plan, RunFolder(out), False).finished
+    done = set()
+    if out is not None:
+        done = planning.survey(loaded, plan, agent.settings.limits, RunFolder(out), False).finished
     jobs = planning.jobs(loaded, plan, lambda key: key not in done)
     found = wait(estimate(agent, (Question(t.image, t.question, t.options) for t, _, _ in jobs)))
     if scored and agent.settings.judge.name:
@@ -112,7 +114,7 @@ def _spending(agent: Agent, judge: Judge | None, folder: RunFolder, spent: Spent
     spending.spent = spent
     if spending.capped:
         spending.charge_calls(agent.models, folder.unfinished)
-        spending.charge_calls(agent.models, (c for x in folder.episodes for c in x.episode.calls))
+        spending.charge_calls(agent.models, (c for x in folder.paid_for() for c in x.episode.calls))
         if judge:
             judge.spend_from(spending)
     return spending
@@ -155,11 +157,12 @@ def run(
         tasks = _counted(tasks)
     with locked(folder.path):
         held = folder.held_config()
-        found = planning.survey(tasks, plan, folder, scored)
+        found = planning.survey(tasks, plan, agent.settings.limits, folder, scored)
         name = str(Path(source).resolve() if Path(source).exists() else source)
         origin = TaskSource(name=name, format=tasks.format, count=len(tasks), digest=found.digest)
         planned = len(found.finished) + found.pending
-        started = bool(found.finished or found.stale)  # a run that saved nothing binds nobody
+        # A run that saved nothing binds nobody.
+        started = bool(found.finished or found.stale or found.cut_short)
         config = Config(
             tasks=origin, plan=plan, planned=planned, scorer=None, agent=agent.describe()
         )
@@ -234,7 +237,8 @@ def _check_same_run(
         only_scoring = all(key.startswith(("scorer", "judge")) for key in changed)
         fix = "vps score changes a run's scorer" if only_scoring else "use another folder"
         raise InputError(f"{folder.path} holds another run: {explain(changed)}; {fix}.")
-    if found.stale and (not found.finished or held.tasks.name != config.tasks.name):
+    matched = found.finished or found.cut_short
+    if found.stale and (not matched or held.tasks.name != config.tasks.name):
         raise InputError(
             f"{folder.path} holds a run of other tasks: {min(found.stale)!r}, from "
             f"{held.tasks.name}, is not among these as it was asked; use another folder."

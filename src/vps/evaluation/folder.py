@@ -1,5 +1,7 @@
 """The run folder: which files it holds, and how each is read."""
 
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 
 from vps.errors import InputError
@@ -31,6 +33,14 @@ class RunFolder:
     def held_config(self) -> Config | None:
         outputs = self.episodes.path, self.summary, self.table, self.report
         return held_config(self.config, Config, outputs)
+
+    def paid_for(self) -> Iterator[Line]:
+        """Every episode, superseded or not. A kill can leave one in both files; it comes once."""
+        seen = set()
+        for line in chain(self.episodes, self.superseded):
+            if line.attempt not in seen:
+                seen.add(line.attempt)
+                yield line
 
     def copy_for(self, line: Line) -> Path:
         """Where this folder keeps a line's image if it has no path, wherever the line was made."""

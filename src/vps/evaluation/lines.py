@@ -39,6 +39,11 @@ class Line(BaseModel):
     def content(self) -> str:
         return content_of(self.task, self.episode.sources[0].sha256)
 
+    @property
+    def attempt(self) -> tuple[str, int, float]:
+        """Tells it from other episodes of the same task and replicate."""
+        return self.id, self.replicate, self.ended
+
     def point_at(self, image: Path) -> None:
         """Say where the image's file is now."""
         self.task = self.task.model_copy(update={"image": image})

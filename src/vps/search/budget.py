@@ -9,13 +9,18 @@ from functools import cached_property
 
 from vps.images import View
 from vps.models import Family, Message
-from vps.search.episode import Episode, Stop
+from vps.search.episode import Episode, Limit, Stop
 from vps.settings import Limits
 
 TURNS = {"grid": 15, "zoom": 20, "direct": 1, "guided": 30, "find": 1}
 TEXT_TOKENS_PER_TILE = 500
 SECONDS_PER_TILE = 10
 SEARCHING_SHARE = 0.85  # the rest of the time is kept for the answer
+LIMIT_BEHIND: dict[Stop, Limit] = {
+    "turn_limit": "turns",
+    "token_limit": "tokens",
+    "time_limit": "seconds",
+}
 
 
 class OverBudget(Exception):
@@ -36,9 +41,20 @@ def reading_tokens(views: Sequence[View], family: Family) -> int:
     return sum(view.size.area // family.pixels_per_token + TEXT_TOKENS_PER_TILE for view in views)
 
 
+def _set_to(limit: Limit, limits: Limits, episode: Episode) -> float:
+    value: float | None = getattr(limits, limit)
+    return TURNS[episode.strategy] if value is None else value
+
+
+def would_go_further(episode: Episode, limits: Limits) -> bool:
+    """Whether `limits` raise one that cut `episode` short."""
+    return any(_set_to(limit, limits, episode) > was for limit, was in episode.limited_by.items())
+
+
 class Budget:
     def __init__(self, limits: Limits, episode: Episode, main: Family) -> None:
         self.limits, self._episode, self._main = limits, episode, main
+        self._as_set = limits
         self._started = time.monotonic()
         self._reader_calls = 0
         self._promised_tokens = 0
@@ -69,10 +85,13 @@ class Budget:
         """The limit, if any, that makes this turn the last."""
         if self.seconds_to_search <= 0:
             return "time_limit"
-        if turn >= (self.limits.turns or TURNS[self._episode.strategy]):
+        if turn >= _set_to("turns", self.limits, self._episode):
             return "turn_limit"
         # Searching on takes this call, and a longer one to answer.
         return "token_limit" if self.tokens_left <= 2.5 * self._main_call_tokens else None
+
+    def note_cut(self, limit: Limit) -> None:
+        self._episode.limited_by[limit] = _set_to(limit, self._as_set, self._episode)
 
     @property
     def _main_call_tokens(self) -> int:
@@ -82,8 +101,10 @@ class Budget:
     def reading(self, calls: int, tokens: int) -> Iterator[None]:
         """Admit reader calls all at once or not at all, so that no grid is left half read."""
         if calls > self.reader_calls_left:
+            self.note_cut("reader_calls")
             raise OverBudget(f"takes {calls} reader calls, and {self.reader_calls_left} are left")
         if calls and tokens > (left := max(0, self.tokens_left - self._main_call_tokens)):
+            self.note_cut("tokens")
             raise OverBudget(f"takes about {tokens} tokens, and {left} are left")
         self._reader_calls += calls
         self._promised_tokens += tokens

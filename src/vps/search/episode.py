@@ -13,6 +13,7 @@ from vps.settings import Strategy
 
 Role = Literal["main", "reader"]
 Status = Literal["answered", "unfinished", "failed"]
+Limit = Literal["turns", "reader_calls", "tokens", "seconds"]
 Stop = Literal[
     "answered",
     "turn_limit",
@@ -128,6 +129,8 @@ class Episode(BaseModel):
     steps: list[Step] = []
     usage: dict[Role, Usage] = {"main": Usage(), "reader": Usage()}
     outcome: Outcome = Outcome(stop="cancelled", reason="The search was cancelled.")
+    # The limits that cut the search short, as they were set. It may have answered all the same.
+    limited_by: dict[Limit, float] = Field(default={}, exclude_if=lambda value: not value)
     cost: float | None = None  # where prices are set
     seconds: float = 0
 

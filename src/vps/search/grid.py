@@ -63,6 +63,8 @@ async def grid_search(search: Search, arguments: GridSearch, step: Step) -> None
         pages = _unsearched(search, step.query) or list(search.pages.values())
         count = max(1, min(TILES_ACROSS_PAGES, search.budget.reader_calls_left) // n**2)
         regions, waiting = [page.whole for page in pages[:count]], pages[count:]
+        if waiting and (count + 1) * n**2 <= TILES_ACROSS_PAGES:
+            search.budget.note_cut("reader_calls")
     else:
         boxes = [] if arguments.box is None else [arguments.box]
         regions = [locate(search, step, arguments.page, boxes)]

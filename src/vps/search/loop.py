@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from vps.errors import ContextOverflow, ModelFailure, Outage, TooManyImages
 from vps.models import Message, Reply, ToolCall
+from vps.search.budget import LIMIT_BEHIND
 from vps.search.conclusion import read_answer
 from vps.search.controller import Controller
 from vps.search.episode import Outcome, Step, Stop
@@ -40,6 +41,7 @@ async def run_search(search: Search, controller: Controller, tools: Sequence[Too
     except CapReached as error:
         return Outcome(stop="budget", reason=str(error))
     except TimeoutError:
+        search.budget.note_cut("seconds")
         return Outcome(stop="time_limit", reason=_UNFINISHED["time_limit"])
     except (ContextOverflow, TooManyImages) as error:
         return Outcome(stop="context_limit", reason=str(error))
@@ -58,6 +60,8 @@ async def _take_turns(search: Search, controller: Controller, tools: Sequence[To
             limit = "looping"
         if limit and tools:
             _tell(search, "last_turn", limit=limit)
+            if limit in LIMIT_BEHIND:
+                search.budget.note_cut(LIMIT_BEHIND[limit])
 
         reply = await controller.act(may_call=not limit)
         search.emit(reply.message)

@@ -189,6 +189,8 @@ class Hunt:
         search = self.search
         wanted = round(math.sqrt(area / search.tile_pixels) / (1 - search.settings.overlap))
         affordable = math.isqrt(int(search.budget.reader_calls_left * self.share) // grids)
+        if max(2, affordable) < min(wanted, LARGEST_GRID):
+            search.budget.note_cut("reader_calls")
         return max(2, min(wanted, affordable, LARGEST_GRID))
 
     @property
