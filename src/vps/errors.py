@@ -20,6 +20,14 @@ class Outage(VpsError):
     """The model could not be used at all, so this says nothing about how well it answers."""
 
 
+class PromptCut(Outage):
+    """The server answered a request of which it had kept only `counted` tokens."""
+
+    def __init__(self, message: str, counted: int) -> None:
+        super().__init__(message)
+        self.counted = counted
+
+
 class ModelFailure(VpsError):
     """The model was reached, and failed at this request."""
 

@@ -227,14 +227,36 @@ async def test_tools_that_a_chat_template_drops_go_in_the_prompt(shown):
     assert (server.count, model.context) == (4, 999)
 
 
-async def test_a_prompt_that_was_silently_cut_is_reported_once(monkeypatch, caplog):
+async def test_the_reply_to_a_prompt_that_was_silently_cut_is_not_used(monkeypatch):
+    with standin(lambda seen: completion("ok", usage=(min(seen.tokens, 2048), 1))) as server:
+        monkeypatch.setenv("OLLAMA_HOST", server.url)
+        with pytest.raises(Outage, match=r"only 2,048 tokens.*raise OLLAMA_CONTEXT_LENGTH"):
+            await served("ollama:standin").generate(question("word " * 10_000))
+
+
+async def test_a_count_without_the_cached_tokens_is_no_cut(caplog):
+    cache = set()
+
+    def handler(seen):
+        counted = 5 if seen.text[:20] in cache else seen.tokens
+        cache.add(seen.text[:20])
+        return completion("ok", usage=(counted, 1))
+
+    with standin(handler) as server:
+        model = served(server.model)
+        for _ in range(3):
+            assert (await model.generate(question("word " * 10_000))).message.text == "ok"
+    assert server.count == 4 and not caplog.text
+
+
+async def test_a_count_that_is_low_but_possible_is_reported_once(monkeypatch, caplog):
     with standin(lambda seen: completion("ok", usage=(min(seen.tokens, 2048), 1))) as server:
         monkeypatch.setenv("OLLAMA_HOST", server.url)
         model = served("ollama:standin")
         await model.generate(question("word " * 1000))
         assert not caplog.text
         for _ in range(2):
-            await model.generate(question("word " * 10_000))
+            await model.generate(question("word " * 4000))
     assert caplog.text.count("OLLAMA_CONTEXT_LENGTH") == 1
 
 

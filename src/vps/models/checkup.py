@@ -8,7 +8,7 @@ from typing import Any, Literal, get_args
 
 from PIL import Image, ImageDraw, ImageFont
 
-from vps.errors import ContextOverflow, ModelFailure, Outage
+from vps.errors import ContextOverflow, ModelFailure, Outage, PromptCut
 from vps.geometry import Box, Coordinates, Frame, Size
 from vps.images import Picture, View, open_picture
 from vps.models.messages import Message, Reply, Request, ToolSpec
@@ -167,6 +167,9 @@ class _Checkup:
             except ContextOverflow as overflow:
                 if overflow.limit:
                     return overflow.limit, True
+            except PromptCut as cut:
+                if cut.counted >= 1024:
+                    return cut.counted, True
             else:
                 counted = reply.usage.input_tokens
                 if _PASSWORD in reply.message.text.lower() or counted >= words:

@@ -3,16 +3,18 @@
 import asyncio
 import logging
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
+from uuid import uuid4
 
 from pybase64 import b64encode_as_string
 from pydantic import ValidationError
 from pydantic_core import to_json
 
 from vps.background import shared
-from vps.errors import InputError, ModelFailure, Outage
+from vps.errors import InputError, ModelFailure, Outage, PromptCut
 from vps.images import View
 from vps.models.chat import Chat, to_chat
 from vps.models.families import Family, family_of
@@ -50,7 +52,7 @@ class ServedModel(Model):
         self._thinking_field: str | None = None
         self._most_images: int | None = None
         self._room_to_think = 0
-        self._has_generated = False
+        self._has_generated = self._counts_only_uncached = False
         self._scoring_known = self._told_of_shortfall = self._calls_when_told_not_to = False
 
     def _settle(self, address: Address, listed: Listed) -> None:
@@ -130,7 +132,9 @@ class ServedModel(Model):
             reply.message = reply.message.model_copy(update={"parts": (text,) if text else ()})
         return reply
 
-    async def _complete(self, request: Request, *, scoring: bool) -> Completion:
+    async def _complete(
+        self, request: Request, *, scoring: bool, checked: bool = True
+    ) -> Completion:
         """Send `request`, changing it for as long as the server's refusals say how."""
         await self._prepare_once()
         quirks, unbounded = set(self._quirks), False
@@ -170,7 +174,7 @@ class ServedModel(Model):
         for quirk in sorted(quirks - self._quirks):  # only now are they known to be the cause
             self._quirks.add(quirk)
             remark_on(quirk, self.name, self.settings)
-        if counted := completion.spent.input_tokens:
+        if checked and (counted := completion.spent.input_tokens):
             await self._check_count(request, chat, counted)
         return completion
 
@@ -245,6 +249,10 @@ class ServedModel(Model):
             if counted - without.spent.input_tokens < 8:
                 raise explain(Fault(Kind.NO_VISION, "the server drops them"), self._address, ())
             self._may_drop_images = False
+        if not self._counts_only_uncached and counted < _fewest_text_tokens(request):
+            await self._check_cut(request, counted)
+        if self._counts_only_uncached:
+            return
         expected = _least_tokens(request, self.family)
         if counted < 0.6 * expected - 200 and not self._told_of_shortfall:
             self._told_of_shortfall = True
@@ -253,6 +261,25 @@ class ServedModel(Model):
                 "part of each request; raise %s, and give the same number as the setting context.",
                 *(self.name, counted, expected, self._address.provider.more_context),
             )
+
+    async def _check_cut(self, request: Request, counted: int) -> None:
+        """Some servers leave cached tokens out of the count. A new start misses every cache."""
+        first, *rest = request.messages
+        fresh = first.model_copy(update={"parts": (f"{uuid4().hex[:8]}\n", *first.parts)})
+        probe = replace(request, messages=[fresh, *rest])
+        again = (await self._complete(probe, scoring=True, checked=False)).spent.input_tokens
+        if again < counted + 200:
+            raise PromptCut(
+                f"{self.name} read only {counted:,} tokens of a far longer request; raise "
+                f"{self._address.provider.more_context}, or set context to what it holds.",
+                counted,
+            )
+        self._counts_only_uncached = True
+
+
+def _fewest_text_tokens(request: Request) -> int:
+    """Half a token a word, less a margin, is below what any tokenizer needs."""
+    return sum(len(re.findall(r"\w{1,8}", message.text)) for message in request.messages) // 2 - 200
 
 
 def _least_tokens(request: Request, family: Family) -> int:
