@@ -11,7 +11,7 @@ import pytest
 
 from vps.errors import InputError
 from vps.geometry import Box
-from vps.tasks import folder_tasks, load_tasks, read_rows
+from vps.tasks import folder_tasks, load_tasks, read_rows, rotations
 
 CSV = """id,image,question,A,B,C,answer,boxes,site
 1,img/a.jpg,"Left door, what colour?",red,None,07,None,"[[10, 20, 110, 90]]",north
@@ -186,10 +186,30 @@ def test_a_folder_with_several_tables_is_ambiguous(write):
         load_tasks(write("two.jsonl", JSONL).parent)
 
 
-def test_a_set_whose_right_option_is_always_first_gets_a_warning(write, caplog):
-    rows = [json.dumps(ROWS[0] | {"id": n, "answer": "A"}) for n in range(10)]
-    load_tasks(write("t.jsonl", "\n".join(rows)))
-    assert "always A" in caplog.text
+def always_first(write, options, count=20):
+    rows = [ROWS[0] | {"id": n, "options": options, "answer": "(A)"} for n in range(count)]
+    return write("t.jsonl", "\n".join(map(json.dumps, rows)))
+
+
+def test_a_set_whose_right_option_is_always_first_is_shuffled(write, caplog):
+    caplog.set_level("INFO")
+    path = always_first(write, ["A red one", "above the door", "blue", "None of the above."])
+    tasks = load_tasks(path, seed=3)
+    assert tasks.seed == 3 and caplog.text.count("always A") == 1
+    assert {task.answer for task in tasks} == {"A", "B", "C"}
+    assert list(tasks) == list(load_tasks(path, seed=3)) != list(load_tasks(path))
+    for task in tasks:
+        assert task.options[-1] == "None of the above."
+        turned = rotations(task)
+        assert {each.answer for each in turned} == set("ABCD")
+        assert all(each.right_options[each.answer] == "A red one" for each in turned)
+    assert load_tasks(always_first(write, ["red", "blue"], count=9)).seed is None
+
+
+@pytest.mark.parametrize("last", ["Both A and B", "neither (a) nor (b)", "A, B", "B only"])
+def test_options_that_name_others_by_letter_keep_their_order(write, last):
+    options = ["red", "blue", last]
+    assert all(task.options == options for task in load_tasks(always_first(write, options)))
 
 
 def test_read_rows_serves_other_tables(write):

@@ -55,7 +55,7 @@ _SHARED = {
     "limit": _flag(int, "Only the first N tasks.", min=1),
     "replicates": _flag(int, "Episodes for each task (default 1).", min=1),
     "seed": _flag(int, "Sample replicate 1 with this seed, 2 with the next, …"),
-    "shuffle_seed": _flag(int, "Orders options where a benchmark puts the right one first."),
+    "shuffle_seed": _flag(int, "Orders options where the right one is always first."),
     "shard": _flag(str, "Run one of N parts; see vps merge.", metavar="I/N"),
     "circular": _flag(
         bool, "Ask with every rotation of the options (CircularEval).", None, "--circular"

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 from vps.errors import InputError
 from vps.tasks import hub
 from vps.tasks.layouts import Rows, layout_of, vstar_categories, vstar_folder
-from vps.tasks.task import Task
+from vps.tasks.task import Task, shuffled
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +54,10 @@ def load_tasks(source: str | Path, *, seed: int = 0) -> TaskSet:
     """The tasks of a table, a benchmark's folder or a hub name. A bad row raises InputError."""
     path = locate(source)
     if path.is_dir() and _is_vstar_without_table(path):
-        return _checked(source, "vstar", seed, lambda: vstar_folder(path, seed))
+        return replace(_checked(source, "vstar", seed, lambda: vstar_folder(path, seed)), seed=seed)
     files = _tables_in(path) if path.is_dir() else [path]
     layout = layout_of(files[0])
-    return _checked(source, layout.name, None, lambda: chain.from_iterable(map(layout.read, files)))
+    return _checked(source, layout.name, seed, lambda: chain.from_iterable(map(layout.read, files)))
 
 
 def locate(source: str | Path) -> Path:
@@ -116,7 +116,7 @@ def _tables_in(folder: Path) -> list[Path]:
     )
 
 
-def _checked(source: object, name: str, seed: int | None, read: Callable[[], Rows]) -> TaskSet:
+def _checked(source: object, name: str, seed: int, read: Callable[[], Rows]) -> TaskSet:
     ids: set[str] = set()
     unanswered = choices = first_is_right = 0
     for row, task in read():
@@ -129,6 +129,10 @@ def _checked(source: object, name: str, seed: int | None, read: Callable[[], Row
         first_is_right += bool(task.options) and task.answer == "A"
     if not ids:
         raise InputError(f"{source} holds no tasks.")
+    tasks = TaskSet(name, None, len(ids), unanswered, lambda: (task for _, task in read()))
     if first_is_right == choices >= 10:
-        log.warning("The right option is always A in %s; evaluate it with --circular.", source)
-    return TaskSet(name, seed, len(ids), unanswered, lambda: (task for _, task in read()))
+        log.info(
+            "The right option is always A in %s, so options are shuffled (seed %d).", source, seed
+        )
+        return replace(tasks, seed=seed, read=lambda: (shuffled(task, seed) for task in tasks))
+    return tasks

@@ -1,6 +1,7 @@
 """A Task is a question about an image, with whatever is known of its answer."""
 
 import random
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,18 @@ from pydantic import BaseModel, Field
 
 from vps.geometry import Box
 from vps.search.answers import letter
+
+_LABEL = r"(?:(?:options?|answers?) )?\(?[A-J]\)?"
+_NAMES_OTHERS = re.compile(
+    rf"(?:(?:both|either|neither|only|all of|same as) )?{_LABEL}"
+    rf"(?:(?:, ?|,? (?:and|or|nor|but not) | ?[&+/] ?){_LABEL})*(?: only| (?:is|are) \w+)?\.?",
+    re.I,
+)
+_MEANS_THOSE_ABOVE = re.compile(
+    r"\b(?:of the|(?:all|both|none|neither)(?: the)?) (?:above|preceding|previous)"
+    r"(?: (?:options|answers|choices))?(?: (?:is|are) \w+)?\.?$",
+    re.I,
+)
 
 
 class Task(BaseModel):
@@ -43,9 +56,16 @@ class Score(BaseModel):
 
 
 def shuffled(task: Task, seed: int) -> Task:
-    """The order depends on the seed and the id alone, so a subset of a source agrees with it."""
-    count = len(task.options)
-    return _reordered(task, random.Random(f"{seed}:{task.id}").sample(range(count), count))
+    """The order depends on the seed and the id alone, so a subset of a source agrees with it.
+
+    Options that would change their meaning, such as "both A and B", keep what they refer to.
+    """
+    options, count = task.options, len(task.options)
+    if not options or any(map(_NAMES_OTHERS.fullmatch, options)):
+        return task
+    free = next((n for n, text in enumerate(options) if _MEANS_THOSE_ABOVE.search(text)), count)
+    order = random.Random(f"{seed}:{task.id}").sample(range(free), free)
+    return _reordered(task, [*order, *range(free, count)])
 
 
 def rotations(task: Task) -> list[Task]:
