@@ -17,11 +17,16 @@ def headline(summary: Summary) -> str:
 
 
 def shortfalls(summary: Summary) -> list[str]:
-    """Why the run is not complete, and the failures that it counted as wrong."""
+    """Why the run is not complete, the failures that it counted as wrong, and what it skipped."""
     # A server that refuses every request would otherwise look like a model that knows nothing.
-    failures = [f"{n} × no answer: {reason}" for reason, n in summary.failure_reasons.items()]
+    remarks = [f"{n} × no answer: {reason}" for reason, n in summary.failure_reasons.items()]
+    if count := summary.first_frame_only:
+        remarks.append(
+            f"{count} × only the first frame of an animation was looked at; "
+            "see first_frame_only in results.csv."
+        )
     if summary.complete:
-        return failures
+        return remarks
     counts = {
         "lost to an outage": summary.outages,
         "stopped by a bad input": summary.bad_inputs,
@@ -33,7 +38,7 @@ def shortfalls(summary: Summary) -> list[str]:
         f"The run is not complete. Of {summary.planned} episodes: {left}. "
         "None of these counts as wrong, and the same command goes on with them.",
         *(f"{count} × {reason}" for reason, count in summary.setback_reasons.items()),
-        *failures,
+        *remarks,
     ]
 
 

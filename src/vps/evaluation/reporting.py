@@ -39,6 +39,7 @@ def report(folder: RunFolder) -> Summary:
         summary = tally.summary(config, setbacks, list(folder.verdicts))
         write_json(folder.summary, summary)
         columns = _COLUMNS + _SCORED_COLUMNS * bool(config.scorer) + _MORE_COLUMNS + _COST_COLUMNS
+        columns += ["first_frame_only"] * bool(summary.first_frame_only)
         _write_table(folder.table, columns, list(extras), spool)
         _write_page(folder, config, summary, spool)
     return summary
@@ -83,6 +84,7 @@ def _cells(line: Line) -> Cells:
         "tool_calls": len(episode.steps),
         "tokens": tokens_of(episode),
         "seconds": round(episode.seconds, 2),
+        "first_frame_only": episode.sources[0].animated,
         "extra": task.extra | (outcome.fields or {}),
     }
     best = outcome.evidence[0].model_dump(exclude={"source"}) if outcome.evidence else {}

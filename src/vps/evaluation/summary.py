@@ -68,6 +68,7 @@ class Summary(BaseModel):
     failure_reasons: dict[str, int] = {}  # the commonest of `model_failure`, in words
     truncated: dict[str, int]  # by role: episodes in which a reply ran into its token limit
     unread_tiles: int
+    first_frame_only: int = 0  # episodes whose picture is an animation
     completed: Accuracy | None  # among the episodes that ended with an answer
     after_exclusion: Accuracy | None
     categories: dict[str, Accuracy]
@@ -98,7 +99,7 @@ class Tally:
         self._usage: defaultdict[str, Usage] = defaultdict(Usage)
         self._hits = Hits()
         self._detections = Detections()
-        self._unreadable = self._unread_tiles = 0
+        self._unreadable = self._unread_tiles = self._animated = 0
         self._costs: list[float | None] = []
 
     def add(self, line: Line) -> None:
@@ -112,6 +113,7 @@ class Tally:
         if line.status == "failed" and episode.outcome.reason:
             self._failures[episode.outcome.reason] += 1
         self._unreadable += bool(line.score and line.score.unreadable)
+        self._animated += episode.sources[0].animated
         self._truncated.update({c.role for c in episode.calls if c.reply and c.reply.truncated})
         for role, usage in episode.usage.items():
             self._usage[role] += usage
@@ -158,6 +160,7 @@ class Tally:
             failure_reasons=dict(self._failures.most_common(10)),
             truncated={role: self._truncated[role] for role in self._usage},
             unread_tiles=self._unread_tiles,
+            first_frame_only=self._animated,
             completed=accuracy.accuracy_of(answered) if scored else None,
             after_exclusion=accuracy.accuracy_of(kept) if scored and excluded else None,
             categories=accuracy.by_category(scored),
