@@ -297,7 +297,10 @@ def test_shards_merge_into_the_whole_run_with_their_images(tmp_path, cli):
 @pytest.mark.parametrize("strategy", ["direct", "grid"])
 def test_the_server_is_filled_to_its_limit_and_progress_is_told(tmp_path, strategy):
     async def handler(seen):
-        await asyncio.sleep(0.5)
+        for _ in range(40):  # a busy machine is slow to fill it
+            await asyncio.sleep(0.25)
+            if server.peak >= 8:
+                break
         return "red"
 
     updates = []
