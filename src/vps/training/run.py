@@ -57,17 +57,6 @@ class Run:
         """Takes the folder, and puts the policy and the optimiser where the run left them."""
         self._config, self._policy, self._material = config, policy, material
         self.optimiser = Optimiser(policy, config.optimiser)
-        weights = hashlib.sha256()
-        for vector in self.optimiser.vectors:
-            weights.update(vector.cpu().numpy().data)
-        self._setup = _Setup(
-            base_weights=_content_of(policy.base.folder.glob("*.safetensors")),
-            starting_weights=weights.hexdigest(),
-            data=material.digest,
-            code=_content_of(Path(name.rpartition(":")[0]) for name in material.functions),
-            prompts=material.prompts,
-            **config.model_dump(mode="json", exclude={"data"}),
-        )
         self._log: Log | None = None
         with ExitStack() as held:
             # What `save` was last given; empty in a new run.
@@ -100,12 +89,27 @@ class Run:
             save_checkpoint(self._policy, self._config.out / name, lineage, self._material.prompts)
 
     def _claim(self, held: ExitStack) -> dict[str, Any]:
+        self._setup = self._describe()  # in the leader alone, as it reads all the base weights
         out = self._config.out
         held.enter_context(locked(out))
         if not (saved := self._read(out / _FILE)):
             self._write(step=0)  # which marks the folder as a run's
         self._log = held.enter_context(closing(Log(out, self._config.report_to, saved.get("step"))))
         return saved
+
+    def _describe(self) -> _Setup:
+        config, policy, material = self._config, self._policy, self._material
+        weights = hashlib.sha256()
+        for vector in self.optimiser.vectors:
+            weights.update(vector.cpu().numpy().data)
+        return _Setup(
+            base_weights=_content_of(policy.base.folder.glob("*.safetensors")),
+            starting_weights=weights.hexdigest(),
+            data=material.digest,
+            code=_content_of(Path(name.rpartition(":")[0]) for name in material.functions),
+            prompts=material.prompts,
+            **config.model_dump(mode="json", exclude={"data"}),
+        )
 
     def _read(self, file: Path) -> dict[str, Any]:
         """A new run may replace another that never took a step."""
