@@ -145,6 +145,23 @@ def test_a_sampled_image_token_shows_no_picture():
     assert torch.allclose(policy([longer]).log_probs[:-3], policy([row]).log_probs, atol=1e-5)
 
 
+def test_a_long_conversation_is_recomputed_and_a_short_one_is_not():
+    def learn(policy, row):
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+            loss = policy([row]).log_probs.sum()
+        return sum(tensor.nbytes for tensor in kept), gradient(policy, loss)
+
+    default, never = (nudged(policy_of(tiny("smolvlm"), checkpointing=c)) for c in (None, False))
+    (short,) = rows_of(default, conversation("red")[:1])
+    long = short.then([5, 6] * 1024)
+
+    (few, slopes), (many, expected) = learn(default, long), learn(never, long)
+    assert few < many / 10
+    assert torch.allclose(slopes, expected, atol=1e-4)
+    assert learn(default, short)[0] == learn(never, short)[0]
+
+
 def test_one_roles_loss_leaves_the_other_adapter_and_the_reference_alone(tmp_path):
     start = saved(nudged(policy_of(tiny("smolvlm"))), tmp_path / "start")
     policy = policy_of(start, per_role=True, checkpointing=True)

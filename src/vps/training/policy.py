@@ -28,6 +28,7 @@ from vps.training.passes import run_pass
 from vps.training.rows import Role, Row
 
 ROLES: tuple[Role, Role] = ("main", "reader")
+_LONG = 2048  # tokens in a row; on a CPU, what attention keeps grows with their square
 
 
 class PolicyConfig(Section):
@@ -41,7 +42,7 @@ class PolicyConfig(Section):
     aligner: bool = False
     per_role: bool | None = None
     precision: Literal["float32", "bfloat16"] | None = None
-    checkpointing: bool | None = None  # recompute activations; by default, on a GPU
+    checkpointing: bool | None = None  # recompute activations; by default on a GPU, or if long
 
 
 class Scores(NamedTuple):
@@ -88,14 +89,8 @@ class Policy(nn.Module):
         tuned = on_cpu and not config.precision
         self.sight = Sight(self.model, processor, self.base, frozen=frozen, tuned=tuned)
         self.encoder = Encoder(processor, self.model.config)
-        if not on_cpu if config.checkpointing is None else config.checkpointing:
-            self.model.activation_checkpointing_enable(
-                {
-                    "use_reentrant": False,
-                    "context_fn": lambda: (nullcontext(), self._using(self._switch.slots)),
-                }
-            )
-            self.model.disable_input_require_grads()
+        self._checkpointing = config.checkpointing
+        self._recomputes = False
         self.train()
 
     def forward(
@@ -112,6 +107,7 @@ class Policy(nn.Module):
         parts = []
         for slots, run in groupby(rows, lambda row: self._slots(row.role, reference)):
             own = list(run)
+            self._recompute_if_needed(own)
             with self._using(slots), torch.no_grad() if reference else nullcontext():
                 hidden, places = run_pass(self.model, self.encoder, self.sight, own)
             wanted = [
@@ -154,6 +150,22 @@ class Policy(nn.Module):
         """Write a bare PEFT folder."""
         adapter = lora.Adapter(self.rank, self.alpha, self.weights(role))
         lora.write_adapter(folder, adapter, self.base_name)
+
+    def _recompute_if_needed(self, rows: Sequence[Row]) -> None:
+        wanted = self._checkpointing
+        if wanted is None:
+            wanted = self.model.device.type != "cpu" or any(len(r.ids) > _LONG for r in rows)
+        if wanted and not self._recomputes:
+            self.model.activation_checkpointing_enable(
+                {
+                    "use_reentrant": False,
+                    "context_fn": lambda: (nullcontext(), self._using(self._switch.slots)),
+                }
+            )
+            self.model.disable_input_require_grads()
+        elif self._recomputes and not wanted:
+            self.model.activation_checkpointing_disable()
+        self._recomputes = wanted
 
     def _slots(self, role: Role, reference: bool) -> lora.Slots:
         start = min(ROLES.index(role), self._starts - 1) if self._starts else None
