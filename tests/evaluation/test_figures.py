@@ -211,3 +211,16 @@ def test_refused_requests_that_count_as_wrong_name_their_cause(tmp_path, cli):
         run = cli("eval", "tasks.jsonl", "--out", "run", *flags)
     assert "2 × no answer" in run.stderr
     assert "Unknown field foo" in (tmp_path / "run/report.html").read_text().partition("<table")[0]
+
+
+def test_a_forced_grid_comes_first_and_leaves_no_zoom(tmp_path, cli):
+    write_tasks(tmp_path, 1)
+    with standin(policy()) as server:
+        forced = ["-m", server.model, "--set", "forced_grid=true"]
+        done = cli("eval", "tasks.jsonl", "--out", "run", *forced)
+    assert done.returncode == 0, done.stderr
+    (line,) = read_lines(tmp_path / "run" / "episodes.jsonl")
+    assert line["correct"]
+    assert [len(step["tiles"]) for step in line["episode"]["steps"]] == [9]
+    assert [seen.tools for seen in server.seen if seen.tools] == [["grid_search"]]
+    assert [seen.body["temperature"] for seen in server.seen if is_reader(seen)] == [0] * 9

@@ -9,6 +9,7 @@ import torch
 from grpo_tools import learned, prepared, trained
 from safetensors.torch import load_file, save_file
 from standin import standin
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training_tools import launched, tiny
 from vllm_standin import vllm
 
@@ -156,6 +157,50 @@ def test_a_run_goes_on_with_a_moved_base_but_not_with_other_weights_or_rewards(t
         trained(config, "run", *small)
 
 
+def with_a_local_reader(folder):
+    """A config whose searches are read by a frozen model in its own folder."""
+    folder.mkdir()
+    config = prepared(folder)
+    shutil.copytree(tiny("smolvlm"), folder / "eyes")
+    search = 'strategy = "grid"\nforced_grid = true\nreading = "score"\nlimits.turns = 2\n'
+    search += 'reader.name = "eyes"\nreader.precision = "float32"'
+    config.write_text(config.read_text().replace('strategy = "direct"', search))
+    return config, ["validation.every=0", "batch.tasks=1", "batch.samples=2"]
+
+
+def test_a_whole_folder_may_move_but_its_frozen_reader_may_not_change(tmp_path):
+    config, small = with_a_local_reader(tmp_path / "here")
+    trained(config, "run", *small, "updates=1")
+    config = config.parent.rename(tmp_path / "there") / config.name
+    assert [line["step"] for line in read_log(trained(config, "run", *small))] == [1, 2]
+    config.write_text((text := config.read_text()).replace('letters" = 1', 'letters" = 2'))
+    with pytest.raises(InputError, match=r"reward\.functions is"):
+        trained(config, "run", *small)
+    config.write_text(text)
+    scramble(config.with_name("eyes"))
+    with pytest.raises(InputError, match=r'reader\.name is "weights'):
+        trained(config, "run", *small)
+
+
+def test_a_run_that_stored_its_config_with_paths_goes_on(tmp_path):
+    """As version 0.1.0 stores it."""
+    config, small = with_a_local_reader(tmp_path / "here")
+    saved = torch.load(file := trained(config, "run", *small, "updates=1") / "resume.pt")
+    saved["setup"] |= GrpoConfig.load(config, [*small, "updates=1"]).model_dump(mode="json")
+    torch.save(saved, file)
+    assert [line["step"] for line in read_log(trained(config, "run", *small))] == [1, 2]
+
+
+def test_the_figures_reach_tensorboard(config):
+    small = ["validation.every=0", "batch.tasks=1", "report_to=['tensorboard']"]
+    trained(config, "board", *small, "updates=1")
+    run = trained(config, "board", *small)
+    shown = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("main/reward")
+    logged = {line["step"]: line["main/reward"] for line in read_log(run)}
+    assert {point.step: point.value for point in shown} == pytest.approx(logged)
+    assert list(logged) == [1, 2]
+
+
 def test_models_with_other_bases_are_not_scored_by_the_servers(config, tmp_path):
     scramble(other := shutil.copytree(tiny("smolvlm"), tmp_path / "base"))
     data = ValidationConfig(tasks=config.with_name("tasks.jsonl"))
@@ -298,6 +343,7 @@ def test_every_prompt_is_dealt_once_a_round():
         (["batch.samples=1"], "batch.samples is wrong"),
         (["mode=reader-only", "search.reader.name=other"], "runs no search"),
         (["rollouts.oracle=['task9']"], "no task with a gold box"),
+        (["reward.functions={'rewards.py'=1}"], "should be 'file.py:function'"),
         (["batch.refills=1"], "drop_uniform"),
         (["tasks=absent.jsonl"], "no file or folder"),
     ],

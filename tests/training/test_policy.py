@@ -17,6 +17,7 @@ from vps.models.local.lineage import Lineage
 from vps.models.local.prompt import takes_tools, write_prompt
 from vps.settings import ModelSettings, Settings
 from vps.training.checkpoints import merge_checkpoint, save_checkpoint
+from vps.training.head import score_targets
 from vps.training.packing import Tree
 from vps.training.passes import pass_size
 from vps.training.policy import Policy, PolicyConfig
@@ -160,6 +161,21 @@ def test_a_long_conversation_is_recomputed_and_a_short_one_is_not():
     assert few < many / 10
     assert torch.allclose(slopes, expected, atol=1e-4)
     assert learn(default, short)[0] == learn(never, short)[0]
+
+
+def test_a_real_vocabulary_is_scored_without_keeping_its_logits():
+    torch.manual_seed(0)
+    head, targets = torch.randn(50_000, 8), torch.randint(50_000, (300,))
+    hidden, kept = torch.randn(300, 8, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
+        ours = score_targets(hidden, targets, head, 0.7, entropy=True)
+    plain = torch.distributions.Categorical(logits=hidden @ head.T / 0.7)
+    expected = torch.stack([plain.log_prob(targets), plain.entropy()])
+
+    assert max(tensor.numel() for tensor in kept) <= 2 * hidden.numel()
+    assert torch.allclose(ours, expected, atol=1e-3)
+    slopes = [torch.autograd.grad(scores.sum(), hidden)[0] for scores in (ours, expected)]
+    assert torch.allclose(*slopes, atol=1e-3)
 
 
 def test_one_roles_loss_leaves_the_other_adapter_and_the_reference_alone(tmp_path):

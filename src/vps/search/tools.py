@@ -174,13 +174,17 @@ def _as_json(result: Any, function: Callable[..., Any]) -> str:
         raise InputError(f"{returned}; return text, what JSON can hold, or a View.") from None
 
 
-def load_function(reference: str, kind: str = "tool") -> Callable[..., Any]:
-    file, _, name = reference.rpartition(":")
-    if not Path(file).is_file():
+def function_file(reference: str, kind: str) -> Path:
+    if not (file := Path(reference.rpartition(":")[0])).is_file():
         raise InputError(
             f"The {kind} {reference!r} should be 'file.py:function', in a file that exists."
         )
-    function: Callable[..., Any] | None = runpy.run_path(file).get(name)
+    return file
+
+
+def load_function(reference: str, kind: str = "tool") -> Callable[..., Any]:
+    file, name = function_file(reference, kind), reference.rpartition(":")[2]
+    function: Callable[..., Any] | None = runpy.run_path(str(file)).get(name)
     if not callable(function):
         raise InputError(f"{file} defines no function {name!r}.")
     return function

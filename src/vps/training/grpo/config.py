@@ -15,7 +15,7 @@ from pydantic import (
 from vps.errors import InputError
 from vps.settings import OF_THE_MODEL, Section, Settings, load_settings
 from vps.training.config import AdamConfig, RunConfig
-from vps.training.rollouts.config import RewardSettings, RolloutSettings
+from vps.training.rollouts.config import STRATEGY, RewardSettings, RolloutSettings
 from vps.training.rows import Role
 
 Mode = Literal["main-only", "reader-only", "joint"]
@@ -101,7 +101,7 @@ class GrpoConfig(RunConfig):
         steers = "main" in self.roles
         reads = "reader" in self.roles or not self.search.reader.name
         chosen = {
-            "strategy": settings.strategy or ("grid" if steers else None),
+            "strategy": settings.strategy or (STRATEGY if steers else None),
             "reading": settings.reading or ("json" if reads else None),
         }
         return settings.model_copy(update=chosen)

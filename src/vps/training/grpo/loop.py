@@ -15,7 +15,8 @@ from vps.training.grpo.prompts import Deck, Prompts, load_prompts
 from vps.training.grpo.sampling import Sampling
 from vps.training.grpo.update import update
 from vps.training.policy import Policy
-from vps.training.run import Material, Run
+from vps.training.run import Run
+from vps.training.setup import Material
 
 log = logging.getLogger(__name__)
 

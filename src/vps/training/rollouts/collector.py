@@ -22,7 +22,7 @@ from vps.tasks import Task
 from vps.training import processes
 from vps.training.policy import Policy
 from vps.training.rollouts.actor import Actor, Sampler
-from vps.training.rollouts.config import RewardSettings, RolloutSettings
+from vps.training.rollouts.config import STRATEGY, RewardSettings, RolloutSettings
 from vps.training.rollouts.groups import Group, Prompt, Sample, drawn_in
 from vps.training.rollouts.local import LocalSampler
 from vps.training.rollouts.replay import replayed_tiles
@@ -64,7 +64,7 @@ class Collector:
         self._reader = actor("reader", settings.role("reader"))  # on tiles of its own
         self._nested = actor("reader", settings.role("reader"))  # within a search
         self._shares = rollouts.shared_grids or settings.forced_grid
-        nested: Model = open_model(frozen, "reader") if frozen else self._nested
+        nested: Model = _open_reader(frozen, policy) if frozen else self._nested
         self._shared = None
         # In process, a tree decodes the policy's identical greedy replies once in any case.
         if self._shares and (frozen or rollouts.server):
@@ -209,10 +209,18 @@ async def _unless_out(sampling: Awaitable[Sample]) -> Sample | Outage:
         return error
 
 
+def _open_reader(frozen: Settings, policy: Policy) -> Model:
+    """On this process's own GPU, or every process would load it on the first."""
+    if policy.model.device.type == "cuda" and not frozen.reader.device:
+        reader = frozen.reader.model_copy(update={"device": str(policy.model.device)})
+        frozen = frozen.model_copy(update={"reader": reader})
+    return open_model(frozen, "reader")
+
+
 def _for_training(settings: Settings) -> Settings:
     if settings.strategy not in (None, "grid", "zoom", "direct"):
         raise InputError(f"Under {settings.strategy} no model steers; train with grid or zoom.")
     limits = settings.limits
     if "seconds" not in limits.model_fields_set:  # a search waits for all the others
         limits = limits.model_copy(update={"seconds": _NO_DEADLINE})
-    return settings.model_copy(update={"strategy": settings.strategy or "grid", "limits": limits})
+    return settings.model_copy(update={"strategy": settings.strategy or STRATEGY, "limits": limits})

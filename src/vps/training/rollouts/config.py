@@ -6,6 +6,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from vps.settings import Section, Settings
 
+STRATEGY = "grid"  # of the searches, where neither the config nor the checkpoint names one
+
 
 class RolloutSettings(Section):
     temperature: PositiveFloat = 1.0

@@ -18,7 +18,7 @@ from vps.supervision.split import copies_among, pool_of
 from vps.supervision.student import Student, student_agent
 from vps.training.checkpoints import seen_by
 from vps.training.policy import ROLES, Policy
-from vps.training.run import Material
+from vps.training.setup import Material
 
 log = logging.getLogger(__name__)
 
