@@ -30,7 +30,8 @@ def test_the_smoke_run_leaves_both_checkpoints_and_their_figures(tmp_path):
     assert [lineage.stage, *(parent.stage for parent in lineage.parents)] == ["grpo", "sft"]
     weights = load_file(out / "sft" / "checkpoint" / "adapter_model.safetensors")
     assert all(matrix.any() for matrix in weights.values())  # half of them start at zero
-    gains = json.loads((out / "measured" / "reader" / "score.json").read_text())
+    gains = json.loads((out / "measured" / "rewards" / "score.json").read_text())
+    assert gains["roles"]["main"]["prompts"] == 1
     assert gains["roles"]["reader"]["prompts"] > 1
     assert json.loads((out / "measured" / "grpo" / "summary.json").read_text())["total"] == 1
 
