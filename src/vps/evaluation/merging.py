@@ -12,6 +12,7 @@ from vps.evaluation.folder import RunFolder
 from vps.evaluation.lines import Line
 from vps.evaluation.reporting import report
 from vps.evaluation.summary import Summary
+from vps.models.naming import split_address
 from vps.storage import differences, drafting, explain, locked, write_json
 
 
@@ -51,7 +52,7 @@ def _check(folders: Sequence[RunFolder], configs: Sequence[Config]) -> None:
             for key, values in differences(first, config).items()
             # Each machine has its own address and device for the same model.
             if not re.search(r"^plan\.shard$|\.device$", key)
-            and len({re.sub(r"(?<=.)@https?://.*", "", str(value)) for value in values}) > 1
+            and len({split_address(str(value))[0] or str(value) for value in values}) > 1
         }
         for key, values in {
             "the number of shards": (first.plan.shard[1], count),

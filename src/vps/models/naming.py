@@ -1,9 +1,18 @@
 """From the string that names a model to the back end that runs it."""
 
+import re
 from typing import Literal
 
 from vps.models.model import Model
 from vps.settings import Settings
+
+_ON_SERVER = re.compile(r"(?:(.*?)@)??(https?://.*)", re.IGNORECASE | re.DOTALL)
+
+
+def split_address(name: str) -> tuple[str, str]:
+    """The model and the URL of `NAME@URL`. A part that is left out is empty."""
+    on_server = _ON_SERVER.fullmatch(name.strip())
+    return (on_server[1] or "", on_server[2]) if on_server else (name, "")
 
 
 def open_model(settings: Settings, role: Literal["model", "reader", "judge"]) -> Model:

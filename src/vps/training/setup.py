@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,14 +10,13 @@ import torch
 from pydantic import BaseModel, field_validator
 
 from vps.models.local.lineage import Pool
+from vps.models.naming import split_address
 from vps.search.tools import function_file
 from vps.settings import Settings
 from vps.settings.trained import model_folder
 from vps.storage import digest, sha256_of
 from vps.training.config import RunConfig
 from vps.training.policy import Policy
-
-_ADDRESS = re.compile(r"@?https?://.*", re.IGNORECASE)
 
 
 class Material(NamedTuple):
@@ -84,7 +82,8 @@ def _identity(model: str | None) -> str | None:
     """Of a judge or a frozen reader: a folder's weights, or else its name without the address."""
     if model and os.path.isdir(folder := model_folder(model)):  # noqa: PTH112
         return f"weights {_content_of(folder.rglob('*.safetensors'))}"
-    return model and _ADDRESS.sub("@server", model)
+    name, url = split_address(model or "")
+    return f"{name}@server" if url else model
 
 
 def _content_of(files: Iterable[Path]) -> str:

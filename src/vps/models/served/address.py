@@ -9,10 +9,10 @@ from ipaddress import ip_address
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlsplit
 
 from vps.errors import InputError
+from vps.models.naming import split_address
 from vps.models.served.providers import ANY_SERVER, OLLAMA, OPENAI, PROVIDERS, Provider
 from vps.settings import ModelSettings
 
-_ON_SERVER = re.compile(r"(?:(.*?)@)??(https?://.*)", re.IGNORECASE | re.DOTALL)
 _SECRET_PARAMETER = re.compile(r"key|token|secret|sig|pass|code|auth", re.IGNORECASE)
 _OPENAI_ACCOUNT = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
@@ -96,8 +96,9 @@ def _access(url: str, parts: SplitResult, key: str, advice: str, headers: dict[s
 
 def _split(name: str) -> tuple[str, str, SplitResult]:
     """The provider's prefix if there is one, the model and the server's URL."""
-    if on_server := _ON_SERVER.fullmatch(name.strip()):
-        return "", on_server[1] or "", _parse(on_server[2], "The model's URL")
+    model, url = split_address(name)
+    if url:
+        return "", model, _parse(url, "The model's URL")
     prefix, _, model = name.strip().partition(":")
     provider = PROVIDERS.get(prefix.lower())
     if provider is None or not model:
@@ -128,8 +129,8 @@ def _origin(parts: SplitResult) -> tuple[str, str | None, int]:
 
 
 def _is_server_of(main: str | None, parts: SplitResult) -> bool:
-    on_server = _ON_SERVER.fullmatch((main or "").strip())
-    return bool(on_server and _origin(_parse(on_server[2], "The model's URL")) == _origin(parts))
+    _, url = split_address(main or "")
+    return bool(url and _origin(_parse(url, "The model's URL")) == _origin(parts))
 
 
 def _read_key(variables: tuple[str, ...]) -> tuple[str, str]:
