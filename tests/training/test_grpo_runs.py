@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 import torch
 from grpo_tools import learned, prepared, trained
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from standin import standin
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -24,6 +25,7 @@ from vps.training.grpo.config import GrpoConfig, ValidationConfig
 from vps.training.grpo.prompts import Deck
 from vps.training.grpo.scoring import score
 from vps.training.logs import read_log
+from vps.training.rollouts.collector import on_device
 from vps.training.rollouts.local import LocalSampler
 from vps.training.run import Run
 
@@ -182,11 +184,74 @@ def test_a_whole_folder_may_move_but_its_frozen_reader_may_not_change(tmp_path):
         trained(config, "run", *small)
 
 
+def test_a_run_does_not_go_on_with_other_pictures_under_the_same_names(tmp_path):
+    config, small = prepared(tmp_path), ["batch.tasks=1", "batch.samples=2"]
+    trained(config, "run", *small, "updates=1")
+    for file in (tmp_path / "0.png", tmp_path / "4.png"):  # for training, and for validation
+        original = file.read_bytes()
+        Image.open(file).rotate(90).save(file)
+        with pytest.raises(InputError, match="pictures is"):
+            trained(config, "run", *small)
+        file.write_bytes(original)
+    assert read_log(trained(config, "run", *small))[-1]["step"] == 2
+
+
+def test_a_run_knows_the_adapter_and_the_prompts_that_it_does_not_train(config, tmp_path):
+    small = ["validation.every=0", "batch.tasks=1", "batch.samples=2", "updates=1"]
+    start = trained(config, tmp_path / "start", *small, "policy.per_role=true") / "checkpoint"
+    frozen = shutil.copytree(start, tmp_path / "frozen")
+    small += [f"policy.model={start}", f"search.reader.name={frozen}"]
+    trained(config, tmp_path / "run", *small)
+    text = (prompt := frozen / "reader/prompts/tile.md").read_text()
+    for file in frozen.rglob("tile.md"):
+        file.write_text(f"Look closely. {text}")
+    with pytest.raises(InputError, match=r"frozen_reader\.prompts\.tile"):
+        trained(config, tmp_path / "run", *small)
+    for file in (prompt, frozen / "prompts/tile.md"):
+        file.write_text(text)
+    weights = load_file(file := start / "reader/adapter_model.safetensors")
+    save_file({name: value + 1 for name, value in weights.items()}, file)
+    with pytest.raises(InputError, match="starting_adapters is"):
+        trained(config, tmp_path / "run", *small)
+
+
+def test_the_best_checkpoint_follows_its_moved_base(config, tmp_path, monkeypatch):
+    rewards = iter([0.9, 0.5, 0.1])
+    monkeypatch.setattr(
+        loop,
+        "rollout_figures",
+        lambda groups: {"main/reward": next(rewards)} if groups[0].id == "task4" else {},
+    )
+    small = ["batch.tasks=1", "batch.samples=2", "policy.per_role=true"]
+    base = shutil.copytree(tiny("smolvlm"), tmp_path / "base")
+    trained(config, tmp_path / "run", *small, f"policy.model={base}", "updates=1")
+    base = base.rename(tmp_path / "moved")
+    best = trained(config, tmp_path / "run", *small, f"policy.model={base}") / "checkpoint"
+    assert (read_lineage(best).config["step"], read_lineage(best).base) == (0, str(base))
+    assert len(merge_checkpoint(str(best), tmp_path / "merged")) == 2
+    assert len(merge_checkpoint(str(best / "reader"), tmp_path / "reader")) == 1
+
+
+@pytest.mark.parametrize("role", ["reader", "judge"])
+def test_a_helper_takes_the_gpu_of_its_process_unless_it_is_given_one(role):
+    def device(own, **given):
+        settings = load_settings(**{role: {"name": "helper", **given}})
+        return on_device(settings, role, own).role(role).device
+
+    assert [device("cuda:2"), device("cuda:2", device="cpu"), device("cpu")] == [
+        "cuda:2",
+        "cpu",
+        None,
+    ]
+
+
 def test_a_run_that_stored_its_config_with_paths_goes_on(tmp_path):
     """As version 0.1.0 stores it."""
     config, small = with_a_local_reader(tmp_path / "here")
     saved = torch.load(file := trained(config, "run", *small, "updates=1") / "resume.pt")
     saved["setup"] |= GrpoConfig.load(config, [*small, "updates=1"]).model_dump(mode="json")
+    for key in ("starting_adapters", "pictures", "frozen_reader"):
+        del saved["setup"][key]
     torch.save(saved, file)
     assert [line["step"] for line in read_log(trained(config, "run", *small))] == [1, 2]
 

@@ -1,5 +1,6 @@
 """Writing a policy as a PEFT folder with its lineage, and merging one into a full model."""
 
+import json
 import shutil
 import threading
 import warnings
@@ -17,7 +18,7 @@ from vps.models.local.general.pretrained import load_pretrained, quiet
 from vps.models.local.lineage import Lineage, read_lineage, role_folders
 from vps.models.local.tuned.weights import dithered
 from vps.settings import TRAINED
-from vps.storage import writing
+from vps.storage import replacing, writing
 from vps.supervision.split import copies_among
 from vps.training.policy import ROLES, Policy
 
@@ -45,6 +46,16 @@ def save_checkpoint(
             for name, text in prompts.items():
                 if not name.startswith("find"):  # which no model is trained on
                     (place / "prompts" / f"{name}.md").write_text(text, encoding="utf-8")
+
+
+def rename_base(checkpoint: Path, base: str) -> None:
+    """Point a checkpoint at its base model, if that has moved."""
+    keys = {"adapter_config.json": "base_model_name_or_path", TRAINED: "base"}
+    for folder in role_folders(checkpoint):
+        for name, key in keys.items():
+            if (record := json.loads((folder / name).read_bytes()))[key] != base:
+                with replacing(folder / name) as file:
+                    json.dump(record | {key: base}, file, indent=1)
 
 
 def merge_checkpoint(name: str, out: Path, precision: str = "bfloat16") -> list[Path]:

@@ -60,7 +60,7 @@ class Policy(nn.Module):
     ) -> None:
         """With an adapter for each role, those not in `trains` stay as they start."""
         super().__init__()
-        start = find_checkpoint(config.model, threading.Event())
+        self.start = start = find_checkpoint(config.model, threading.Event())
         self.base = replace(start, adapter=None)
         self.parent = read_lineage(start.adapter or start.folder)
         starts = _read_adapters(start)

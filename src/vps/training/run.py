@@ -11,14 +11,14 @@ import torch
 
 from vps.errors import InputError
 from vps.models.local.lineage import Lineage
-from vps.storage import differences, drafting, explain, locked
+from vps.storage import drafting, explain, locked
 from vps.training import processes
-from vps.training.checkpoints import save_checkpoint
+from vps.training.checkpoints import rename_base, save_checkpoint
 from vps.training.config import RunConfig
 from vps.training.logs import Log
 from vps.training.optimiser import Optimiser
 from vps.training.policy import Policy
-from vps.training.setup import Material, Setup, describe
+from vps.training.setup import Material, describe
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +71,8 @@ class Run:
         held.enter_context(locked(out))
         if not (saved := self._read(out / _FILE)):
             self._write(step=0)  # which marks the folder as a run's
+        elif (best := out / "checkpoint").is_dir():  # which no later step may replace
+            rename_base(best, self._policy.base_name)
         self._log = held.enter_context(closing(Log(out, self._config.report_to, saved.get("step"))))
         return saved
 
@@ -89,7 +91,7 @@ class Run:
             raise InputError(f"{file} is damaged or of another version; set another `out`.")
         changed = {
             key: both
-            for key, both in differences(Setup(**saved["setup"]), self._setup).items()
+            for key, both in self._setup.changes_since(saved["setup"]).items()
             if key not in self._config.may_change
         }
         if changed and saved["step"]:

@@ -11,10 +11,11 @@ from pydantic import BaseModel, field_validator
 
 from vps.models.local.lineage import Pool
 from vps.models.naming import split_address
+from vps.search.prompting import Prompts
 from vps.search.tools import function_file
 from vps.settings import Settings
 from vps.settings.trained import model_folder
-from vps.storage import digest, sha256_of
+from vps.storage import differences, digest, sha256_of
 from vps.training.config import RunConfig
 from vps.training.policy import Policy
 
@@ -27,6 +28,8 @@ class Material(NamedTuple):
     settings: Settings  # of the search
     prompts: Mapping[str, str]
     functions: Sequence[str] = ()  # the user's rewards and tools, as FILE:NAME
+    pictures: Sequence[str] = ()  # the SHA-256 of each prompt's, where `digest` leaves it out
+    frozen: Settings | None = None  # of searches with a frozen reader
 
 
 class Setup(BaseModel, extra="allow"):
@@ -34,11 +37,19 @@ class Setup(BaseModel, extra="allow"):
 
     base_weights: str
     starting_weights: str
+    starting_adapters: str  # with that of a role that is not trained
     data: str
+    pictures: str
     code: str
     prompts: Mapping[str, str]
+    frozen_reader: dict[str, Any] | None
     search: dict[str, Any] | None = None
     reward: dict[str, Any] | None = None
+
+    def changes_since(self, stored: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+        """What 0.1.0 did not store counts as unchanged."""
+        later = self.model_dump(include={"starting_adapters", "pictures", "frozen_reader"})
+        return differences(Setup(**later | dict(stored)), self)
 
     @field_validator("search")
     @classmethod
@@ -68,12 +79,16 @@ def describe(
     weights = hashlib.sha256()
     for vector in adapters:
         weights.update(vector.cpu().numpy().data)
+    start, frozen = policy.start.adapter, material.frozen
     return Setup(
         base_weights=_content_of(policy.base.folder.glob("*.safetensors")),
         starting_weights=weights.hexdigest(),
+        starting_adapters=_content_of(start.rglob("*.safetensors") if start else ()),
         data=material.digest,
+        pictures=digest(list(material.pictures)),
         code=_content_of(function_file(name, "function") for name in material.functions),
         prompts=material.prompts,
+        frozen_reader=frozen and frozen.shaping() | {"prompts": Prompts(frozen.prompts).texts},
         **config.model_dump(mode="json", exclude={"data"}),
     )
 

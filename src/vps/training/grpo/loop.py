@@ -25,9 +25,15 @@ def train(config: GrpoConfig) -> Path | None:
     """Gives the best checkpoint, in the process that wrote it. The same call resumes a run."""
     with processes.joined() as device:
         prompts, settings = load_prompts(config), config.trained_settings()
-        texts = Templates(settings.prompts).texts
-        functions = [*config.reward.functions, *settings.tools]
-        material = Material(prompts.digest(), prompts.pools, settings, texts, functions)
+        material = Material(
+            prompts.digest(),
+            prompts.pools,
+            settings,
+            Templates(settings.prompts).texts,
+            functions=[*config.reward.functions, *settings.tools],
+            pictures=prompts.pictures,
+            frozen=config.frozen_settings(),
+        )
         policy = Policy(config.policy, device, config.roles, config.seed)
         with (
             closing(Run(config, policy, material)) as run,

@@ -34,6 +34,7 @@ class Prompts(NamedTuple):
     training: dict[Role, list[Prompt]]
     validation: list[Prompt]
     pools: list[Pool]  # for the checkpoint's lineage
+    pictures: list[str]  # the SHA-256 of each prompt's
 
     def digest(self) -> str:
         data = hashlib.sha256()
@@ -58,7 +59,7 @@ def load_prompts(config: GrpoConfig) -> Prompts:
             " update."
         )
     _check_variants(config, [e.prompt for e in own.get("main", ()) if isinstance(e.prompt, Task)])
-    training, pools = {}, []
+    training, pools, used = {}, [], list(held)
     for role, entries in own.items():
         meant = [entry for entry in entries if entry.split == "train"]
         shown = copies_among(_sources(meant), _sources(held), _embedded([*meant, *held]))
@@ -69,7 +70,9 @@ def load_prompts(config: GrpoConfig) -> Prompts:
             log.warning("Leaving out %d of %s: validation shows their picture.", leaks, paths[role])
         training[role] = [entry.prompt for entry in kept]
         pools.append(pool_of(str(paths[role]), role, _sources(kept), _embedded(kept)))
-    return Prompts(training, [entry.prompt for entry in held], pools)
+        used += kept
+    pictures = [entry.source.sha256 for entry in used]
+    return Prompts(training, [entry.prompt for entry in held], pools, pictures)
 
 
 def unseen(held: Sequence[Entry], model: str) -> list[Entry]:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 from uuid import uuid4
 
 from vps.errors import InputError, ModelFailure, Outage
@@ -15,7 +16,7 @@ from vps.images import Picture, open_picture
 from vps.models import Model, open_model, seed_of
 from vps.search import Agent
 from vps.search.state import together
-from vps.settings import Settings
+from vps.settings import ModelSettings, Settings
 from vps.supervision.examples import LabelledTile, open_source
 from vps.supervision.reading import reader_request
 from vps.tasks import Task
@@ -53,7 +54,8 @@ class Collector:
         self._config, self._folder = rollouts, folder
         self._settings = settings = _for_training(settings)
         verdicts = folder / f"verdicts-{processes.rank()}.jsonl"
-        self._rewards = Rewards(reward, settings, verdicts)
+        device = str(policy.model.device)
+        self._rewards = Rewards(reward, on_device(settings, "judge", device), verdicts)
         self.sampler: Sampler = (
             ServedSampler(policy, settings, rollouts, folder / "served")
             if rollouts.server
@@ -64,7 +66,9 @@ class Collector:
         self._reader = actor("reader", settings.role("reader"))  # on tiles of its own
         self._nested = actor("reader", settings.role("reader"))  # within a search
         self._shares = rollouts.shared_grids or settings.forced_grid
-        nested: Model = _open_reader(frozen, policy) if frozen else self._nested
+        nested: Model = self._nested
+        if frozen:
+            nested = open_model(on_device(frozen, "reader", device), "reader")
         self._shared = None
         # In process, a tree decodes the policy's identical greedy replies once in any case.
         if self._shares and (frozen or rollouts.server):
@@ -209,12 +213,12 @@ async def _unless_out(sampling: Awaitable[Sample]) -> Sample | Outage:
         return error
 
 
-def _open_reader(frozen: Settings, policy: Policy) -> Model:
-    """On this process's own GPU, or every process would load it on the first."""
-    if policy.model.device.type == "cuda" and not frozen.reader.device:
-        reader = frozen.reader.model_copy(update={"device": str(policy.model.device)})
-        frozen = frozen.model_copy(update={"reader": reader})
-    return open_model(frozen, "reader")
+def on_device(settings: Settings, role: Literal["reader", "judge"], device: str) -> Settings:
+    """A helper takes this process's own GPU, or every process would load it on the first."""
+    helper: ModelSettings = getattr(settings, role)
+    if helper.device or not device.startswith("cuda"):
+        return settings
+    return settings.model_copy(update={role: helper.model_copy(update={"device": device})})
 
 
 def _for_training(settings: Settings) -> Settings:
