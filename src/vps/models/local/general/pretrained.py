@@ -37,6 +37,7 @@ def load_pretrained(checkpoint: Checkpoint, device: str, precision: str | None) 
                 device_map=device,
                 use_safetensors=True,
                 trust_remote_code=False,
+                use_kernels=False,  # by default it fetches compiled code from the hub, and runs it
                 output_loading_info=True,
             )
             model, report = loaded
