@@ -7,6 +7,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # for all that runs on torch
+
 TEXT = {
     "hidden_size": 64,
     "intermediate_size": 96,
@@ -25,6 +27,11 @@ VISION = {
     "patch_size": 16,
     "initializer_range": 0.1,
 }
+QWEN_MARKS = [
+    f"<|{mark}|>"
+    for mark in ("im_start", "im_end", "vision_start", "vision_end", "image_pad", "video_pad")
+]
+QWEN_TAGS = [f"<{s}{tag}>" for tag in ("think", "tool_call", "tool_response") for s in ("", "/")]
 
 
 def real_template(name):
@@ -57,9 +64,7 @@ def save(folder, config, tokenizer, images, template, **processor):
 
 def tiny_qwen(folder, template, linear_layers=1):
     """Qwen3-VL for the template qwen3_vl, and otherwise Qwen3.5."""
-    marks = ("im_start", "im_end", "vision_start", "vision_end", "image_pad", "video_pad")
-    tags = [f"<{s}{tag}>" for tag in ("think", "tool_call", "tool_response") for s in ("", "/")]
-    tokenizer = byte_tokenizer([f"<|{mark}|>" for mark in marks], tags, eos_token="<|im_end|>")
+    tokenizer = byte_tokenizer(QWEN_MARKS, QWEN_TAGS, eos_token="<|im_end|>")
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [4, 2, 2]}
     text = TEXT | {"vocab_size": len(tokenizer), "rope_parameters": rope}
     vision = VISION | {"depth": 2, "num_heads": 2, "out_hidden_size": 64}
@@ -71,14 +76,17 @@ def tiny_qwen(folder, template, linear_layers=1):
         text["num_hidden_layers"] = linear_layers + 1
         text |= {f"linear_num_{part}_heads": 2 for part in ("key", "value")}
         text |= {f"linear_{part}_head_dim": 16 for part in ("key", "value")}
+    return save_qwen(folder, kind, tokenizer, template, text_config=text, vision_config=vision)
+
+
+def save_qwen(folder, kind, tokenizer, template, **config):
     ids = {
-        f"{mark.removesuffix('_pad')}_token_id": tokenizer.convert_tokens_to_ids(f"<|{mark}|>")
-        for mark in marks[2:]
+        f"{mark[2:-2].removesuffix('_pad')}_token_id": tokenizer.convert_tokens_to_ids(mark)
+        for mark in QWEN_MARKS[2:]
     }
     size = {"shortest_edge": 32 * 32, "longest_edge": 4096 * 4096}
     images = transformers.Qwen2VLImageProcessorPil(patch_size=16, size=size)
-    config = kind(text_config=text, vision_config=vision, **ids)
-    return save(folder, config, tokenizer, images, template)
+    return save(folder, kind(**config, **ids), tokenizer, images, template)
 
 
 def tiny_smolvlm(folder):

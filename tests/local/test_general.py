@@ -3,25 +3,37 @@
 import asyncio
 import json
 import shutil
+from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import peft
 import pytest
 import torch
+from tiny_models import DEVICE
 from transformers import AutoModelForImageTextToText
 
 from vps.models import Message, Request, ToolSpec
 from vps.models.chat import to_chat
-from vps.models.local.engine import Chances
-from vps.models.local.general import engine
+from vps.models.local.engine import Chances, Draft, Job, Sampling
+from vps.models.local.general import batch, engine, replay
 from vps.models.local.general.encoding import encode, read_small_squares
 from vps.models.local.general.pretrained import load_processor
+from vps.models.local.general.sampling import draw_tokens
 
 FAMILIES = ["qwen3_5_nothink", "qwen3_vl", "gemma", "smolvlm"]
 OPTIONS = [" Yes", " No", " Not", "!"]
 SYSTEM = "Look closely at this tile of a much larger picture."
 
 
+@pytest.fixture
+def local(local):
+    return partial(local, device=DEVICE)
+
+
 class Stock:
+    """On the CPU, wherever the engine runs."""
+
     def __init__(self, folder, model):
         self.model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
         self.processor, self.family = load_processor(folder), model.family
@@ -91,6 +103,46 @@ async def test_models_that_cannot_be_batched_give_the_same(
         expected[0].scores, abs=1e-3
     )
     assert await alone.generate(request) == expected[1]
+
+
+@pytest.mark.parametrize("family", ["qwen3_5_nothink", "qwen3_vl", "smolvlm"])
+async def test_replayed_steps_write_what_plain_ones_do(tiny, local, scene, monkeypatch, family):
+    """Replies part, end and outgrow their room at different steps. A CPU runs each step anew."""
+    model = local(tiny(family), precision="float32", temperature=0.2)
+    asked = [
+        replace(request, seed=seed, max_tokens=request.max_tokens + 4 * seed)
+        for request in mixture(scene)
+        for seed in range(4)
+    ]
+    monkeypatch.setattr(replay, "_ROOM", 4)
+    written = []
+    for replays in (False, True):
+        monkeypatch.setattr(batch, "replays", lambda _, replays=replays: replays)
+        written.append(await asyncio.gather(*map(model.generate, asked)))
+    assert written[0] == written[1]
+    assert len({reply.message.text[:3] for reply in written[0]}) > 3
+
+
+@pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])
+def test_a_batch_draws_what_each_reply_would_draw_alone(precision):
+    kinds = [(t, p, seed) for t in (0, 0.3, 1, 2) for p in (0.01, 0.9, 1) for seed in range(20)]
+    logits = 3 * torch.randn(len(kinds), 2000, generator=torch.Generator().manual_seed(0))
+    logits = logits.to(precision)
+    jobs = [Job("", (), 9, sampling=Sampling(1, *kind)) for kind in kinds]
+    draw_tokens(logits.to(DEVICE), [Draft(job, 0, (), str) for job in jobs])
+    for job, row in zip(jobs, logits.float().numpy(), strict=True):
+        token, log = Chances(row, job.sampling).draw(np.random.default_rng(job.sampling.seed))
+        found = job.future.result()
+        assert (found.ids, found.log_probabilities) == ([token], [pytest.approx(log, abs=1e-5)])
+
+
+async def test_no_kernel_is_sought_on_the_hub(tiny, local, tmp_path, monkeypatch):
+    sought = []
+    monkeypatch.setattr("transformers.modeling_utils.kernelize", lambda *_, **__: sought.append(1))
+    await local(shutil.copytree(tiny("qwen3_5_nothink"), tmp_path / "copy")).prepare()
+    assert not sought
+    AutoModelForImageTextToText.from_pretrained(tmp_path / "copy", use_kernels=True)
+    assert sought
 
 
 @pytest.fixture
@@ -167,7 +219,8 @@ async def test_a_tool_call_goes_round(tiny, local, scene, monkeypatch, template,
         "</think>Red." if thought else "Red.",
     ]
     script = iter(tokenizer.encode("".join(text + tokenizer.eos_token for text in said)))
-    monkeypatch.setattr(Chances, "draw", lambda *_: (next(script), 0.0))
+    add = Draft.add
+    monkeypatch.setattr(Draft, "add", lambda draft, *_: add(draft, next(script), 0.0))
     monkeypatch.setattr(engine, "encode", lambda *given: prompts.append(given[1]) or encode(*given))
     model = local(tiny(template), precision="float32")
 

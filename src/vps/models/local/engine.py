@@ -14,6 +14,8 @@ from vps.images import Picture, View
 from vps.images.pixels import Pixels
 from vps.models.chat import Chat
 
+_HOPELESS = 25  # a token that is this far below the best, in log-probability, is never drawn
+
 
 @dataclass(frozen=True)
 class Shown:
@@ -82,18 +84,14 @@ class Job:
 
 
 class Chances:
-    """The next token's distribution, worked out once for all the replies that have come this far.
+    """The next token's distribution, worked out once for all replies that have come this far."""
 
-    `ids` names the token of each logit, where the hopeless ones have been left out.
-    """
-
-    def __init__(
-        self, logits: NDArray[np.float32], sampling: Sampling, ids: NDArray[np.int64] | None = None
-    ) -> None:
-        if not sampling.temperature:
-            best = logits.argmax(0, keepdims=True)
-            logits, ids = logits[best], best if ids is None else ids[best]
-        scaled = (logits.astype(float) - logits.max()) / (sampling.temperature or 1)
+    def __init__(self, logits: NDArray[np.float32], sampling: Sampling) -> None:
+        if sampling.temperature:
+            (ids,) = (logits >= logits.max() - _HOPELESS * sampling.temperature).nonzero()
+        else:
+            ids = logits.argmax(0, keepdims=True)
+        scaled = (logits[ids].astype(float) - logits.max()) / (sampling.temperature or 1)
         weights = np.exp(scaled)
         self._ids, self._logs = ids, scaled - np.log(weights.sum())
         if sampling.top_p < 1:
@@ -105,7 +103,7 @@ class Chances:
     def draw(self, random: np.random.Generator) -> tuple[int, float]:
         """A token, and its log-probability before the top-p cut."""
         index = self._totals.searchsorted(random.random() * self._totals[-1], side="right")
-        return int(index if self._ids is None else self._ids[index]), float(self._logs[index])
+        return int(self._ids[index]), float(self._logs[index])
 
 
 class Draft:
@@ -123,13 +121,15 @@ class Draft:
         self.most = min(job.sampling.max_tokens, job.context - prompt_tokens)
         self._prompt_tokens, self._ends, self._decode = prompt_tokens, ends, decode
         seed = job.sampling.seed and job.sampling.seed % 2**64  # numpy takes no negative one
-        self._random = np.random.default_rng(seed)  # its own, whatever the batch
+        self.random = np.random.default_rng(seed)  # its own, whatever the batch
         self.ids: list[int] = []
         self._log_probabilities: list[float] = []
 
     def draw(self, chances: Chances) -> int:
         """Pick the next token and add it."""
-        token, log_probability = chances.draw(self._random)
+        return self.add(*chances.draw(self.random))
+
+    def add(self, token: int, log_probability: float) -> int:
         self._log_probabilities.append(log_probability)
         self.ids.append(token)
         if (ended := token in self._ends) or len(self.ids) >= self.most:

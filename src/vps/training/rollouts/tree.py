@@ -5,15 +5,15 @@ of every reply with no padding, and a guess at what follows them, which is check
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 import torch
 
 from vps.images import View
-from vps.models.local.engine import Draft
+from vps.models.local.engine import Chances, Draft, Sampling
 from vps.models.local.general.features import Features
-from vps.models.local.general.sampling import draw_next
 from vps.training.attention import Block
 from vps.training.rows import Row
 
@@ -84,7 +84,7 @@ class Tree:
             tips = list({tip: 0 for prompt in live for tip in self._extend(*prompt, least)})
             self._compute()
             scores = self._model.get_output_embeddings()(self._hidden[tips])
-            logits = dict(zip(tips, scores, strict=True))
+            logits = dict(zip(tips, scores.cpu(), strict=True))
             live = [(row, left) for row, branches in live if (left := self._draw(branches, logits))]
 
     def _read(self, row: Row) -> Path:
@@ -126,7 +126,7 @@ class Tree:
         waiting, left = list(branches), []
         while waiting:
             path, drafts = waiting.pop()
-            for token, same in draw_next(logits[path[-1]], drafts).items():
+            for token, same in _draw_next(logits[path[-1]], drafts).items():
                 if (node := self._nodes.get((path[-1], token), -1)) in logits:
                     waiting.append(([*path, node], same))
                 else:
@@ -186,6 +186,18 @@ class Tree:
         self._places: list[int] = []  # among `_ids`, of the rows of `_features`
         self._features: list[torch.Tensor] = []
         self._blocks: list[Block] = []
+
+
+def _draw_next(logits: torch.Tensor, drafts: Sequence[Draft]) -> dict[int, list[Draft]]:
+    """Add a token to drafts that are identical so far. Those that go on, by the token drawn."""
+    values = logits.float().numpy()
+    chances = cache(lambda temperature, top_p: Chances(values, Sampling(1, temperature, top_p)))
+    branches: dict[int, list[Draft]] = {}
+    for draft in drafts:
+        token = draft.draw(chances(draft.sampling.temperature, draft.sampling.top_p))
+        if draft.job.wanted:
+            branches.setdefault(token, []).append(draft)
+    return branches
 
 
 def _stored(store: torch.Tensor, rows: torch.Tensor, places: slice) -> torch.Tensor:

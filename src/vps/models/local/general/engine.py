@@ -18,7 +18,7 @@ from vps.models.local.general.batch import Batch, Row
 from vps.models.local.general.encoding import Inputs, encode
 from vps.models.local.general.features import Tower
 from vps.models.local.general.pretrained import load_pretrained, quiet
-from vps.models.local.general.sampling import chances_of, end_tokens, write_replies
+from vps.models.local.general.sampling import draw_tokens, end_tokens, write_replies
 from vps.models.local.general.unbatched import log_probability, steer
 from vps.models.local.prompt import ProcessorTemplate
 
@@ -139,8 +139,8 @@ class GeneralEngine(ProcessorTemplate, Engine):
     def _run_alone(self, job: Job, inputs: Inputs) -> None:
         length = inputs["input_ids"].shape[1]
         if job.sampling:
-            draft, how = self._draft(job, length), (job.sampling.temperature, job.sampling.top_p)
-            steer(self.model, inputs, lambda row: draft.draw(chances_of(row, *how)), draft.most)
+            draft = self._draft(job, length)
+            steer(self.model, inputs, lambda row: draw_tokens(row[None], [draft])[0], draft.most)
         else:
             options = map(self._ids, job.continuations)
             job.end(Outcome(length, [log_probability(self.model, inputs, ids) for ids in options]))

@@ -1,15 +1,12 @@
 """Writing many replies at once. Those that are still identical take one row of the batch."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
-from vps.models.local.engine import Chances, Draft, Sampling
+from vps.models.local.engine import Draft
 from vps.models.local.general.batch import Batch, Row
-
-_HOPELESS = 25  # a token that is this far below the best, in log-probability, is never drawn
 
 
 def end_tokens(model: Any, tokenizer: Any) -> set[int]:
@@ -17,38 +14,46 @@ def end_tokens(model: Any, tokenizer: Any) -> set[int]:
     return {*(ends if isinstance(ends, list) else [ends]), tokenizer.eos_token_id}
 
 
-def chances_of(logits: torch.Tensor, temperature: float, top_p: float) -> Chances:
-    """Only the tokens with any chance leave the device; the vocabulary can be 250,000 long."""
-    logits = logits.float()
-    (ids,) = (logits >= logits.max() - _HOPELESS * temperature).nonzero(as_tuple=True)
-    return Chances(logits[ids].cpu().numpy(), Sampling(1, temperature, top_p), ids.cpu().numpy())
+def draw_tokens(logits: torch.Tensor, drafts: Sequence[Draft]) -> list[int]:
+    """Add to each draft a token from its row, as `Chances` would, but without leaving the device.
 
-
-def draw_next(logits: torch.Tensor, drafts: Sequence[Draft]) -> dict[int, list[Draft]]:
-    """Add a token to drafts that are identical so far. Those that go on, by the token drawn."""
-    chances = cache(lambda temperature, top_p: chances_of(logits, temperature, top_p))
-    branches: dict[int, list[Draft]] = {}
-    for draft in drafts:
-        token = draft.draw(chances(draft.sampling.temperature, draft.sampling.top_p))
-        if draft.job.wanted:
-            branches.setdefault(token, []).append(draft)
-    return branches
+    Copying 250,000 logits a row to the host would take longer than the model's step.
+    """
+    precision = torch.float32 if logits.is_mps else torch.float64
+    how = [(d.sampling.temperature, d.sampling.top_p, d.random.random()) for d in drafts]
+    temperature, top_p, luck = logits.new_tensor(how, dtype=precision).T[..., None]
+    tokens, logs = logits.argmax(-1, keepdim=True), torch.zeros_like(luck)
+    if any(draft.sampling.temperature for draft in drafts):
+        warm = temperature > 0
+        chances = (logits / temperature.where(warm, 1)).softmax(-1)
+        if any(draft.sampling.top_p < 1 for draft in drafts):
+            falling, order = logits.sort(descending=True)
+            totals = chances.gather(1, order).cumsum(-1)
+            least = falling.gather(1, torch.searchsorted(totals, top_p * totals[:, -1:]))
+            chances *= logits >= least
+        totals = chances.cumsum(-1)
+        tokens = torch.searchsorted(totals, luck * totals[:, -1:], right=True).where(warm, tokens)
+        logs = chances.gather(1, tokens).log().where(warm, 0)
+    drawn = zip(drafts, tokens[:, 0].tolist(), logs[:, 0].tolist(), strict=True)
+    return [draft.add(token, log) for draft, token, log in drawn]
 
 
 def write_replies(model: Any, prompts: Sequence[tuple[Row, list[Draft]]]) -> None:
     """Complete the drafts of each prompt."""
     batch = Batch(model, [row for row, _ in prompts])
-    logits = batch.logits
+    logits, steps = batch.logits, batch.stepwise()
     live = [(drafts, tail) for (_, drafts), tail in zip(prompts, batch.tails, strict=True)]
     while True:
-        going = []
-        for row, ((drafts, tail), own) in enumerate(zip(live, logits, strict=True)):
-            branches: Mapping[int, list[Draft]]
-            branches = {tail[0]: drafts} if tail else draw_next(own, drafts)
-            going += [(row, token, same, tail[1:]) for token, same in branches.items()]
+        going = {(row, tail[0]): drafts for row, (drafts, tail) in enumerate(live) if tail}
+        if due := [(row, d) for row, (drafts, tail) in enumerate(live) if not tail for d in drafts]:
+            tokens = draw_tokens(logits[[row for row, _ in due]], [draft for _, draft in due])
+            for (row, draft), token in zip(due, tokens, strict=True):
+                if draft.job.wanted:
+                    going.setdefault((row, token), []).append(draft)
         if not going:
             return
-        if (rows := [row for row, *_ in going]) != list(range(len(live))):
-            batch.keep(rows)
-        live = [(same, tail) for _, _, same, tail in going]
-        logits = batch.read([[token] for _, token, _, _ in going])[:, 0]
+        branches = sorted(going)
+        if (rows := [row for row, _ in branches]) != list(range(len(live))):
+            steps.keep(rows)
+        live = [(going[row, token], live[row][1][1:]) for row, token in branches]
+        logits = steps.step([token for _, token in branches])
