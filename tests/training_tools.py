@@ -109,5 +109,5 @@ def nudged(policy):
     random = torch.Generator().manual_seed(1)
     for weight in policy.parameters():
         if weight.requires_grad:
-            weight.data += 0.02 * torch.randn(weight.shape, generator=random)
+            weight.data += 0.02 * torch.randn(weight.shape, generator=random).to(weight.device)
     return policy

@@ -7,6 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import PeftModel
+from tiny_models import DEVICE
 from training_tools import conversation, nudged, picture, rows_of, sight_of, tiny, view
 
 from vps.errors import InputError
@@ -36,7 +37,7 @@ def setting(kind="smolvlm", per_role=False, loss=LOSS, temperature=1.0, **optimi
         rollouts={"temperature": temperature},
         optimiser={"max_drift": 9, "learning_rate": 0.01, **optimiser},
     )
-    return config, nudged(Policy(config.policy))
+    return config, nudged(Policy(config.policy, DEVICE))
 
 
 def group(policy, role, id, responses, rewards, noise=0.3, temperature=1.0):
@@ -44,7 +45,7 @@ def group(policy, role, id, responses, rewards, noise=0.3, temperature=1.0):
     random, samples = torch.Generator().manual_seed(0), []
     for rows, reward in zip(responses, rewards, strict=True):
         with torch.no_grad():
-            drawn = policy(rows, temperature).log_probs
+            drawn = policy(rows, temperature).log_probs.cpu()
         drawn += noise * torch.randn(drawn.shape, generator=random)
         samples.append(Sample(rows, drawn.tolist(), reward, reward >= 1))
     return Group(role, id, id, samples)
@@ -93,7 +94,7 @@ def assert_same_gradient(policy, model, steps=1):
             own = policy.model.get_submodule(layer)
             ours.append((own.down if half[0] == "A" else own.up).grad.flatten() / steps)
             theirs.append(weight.grad.flatten())
-    ours, theirs = torch.cat(ours), torch.cat(theirs)
+    ours, theirs = torch.cat(ours).cpu(), torch.cat(theirs)
     assert (ours - theirs).norm() < 1e-3 * theirs.norm()
 
 

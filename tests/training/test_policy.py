@@ -1,9 +1,11 @@
 import json
+import random
 import threading
 from dataclasses import replace
 
 import pytest
 import torch
+from tiny_models import DEVICE
 from training_tools import conversation, nudged, rows_of, sight_of, tiny
 
 from vps import background
@@ -21,12 +23,14 @@ from vps.training.head import score_targets
 from vps.training.packing import Tree
 from vps.training.passes import pass_size
 from vps.training.policy import Policy, PolicyConfig
+from vps.training.rows import Row
 
 KINDS = ["qwen3_5_think", "qwen3_vl", "smolvlm", "gemma"]
 
 
 def policy_of(model, **options):
-    return Policy(PolicyConfig(model=str(model), precision="float32", **{"rank": 4} | options))
+    config = PolicyConfig(model=str(model), precision="float32", **{"rank": 4} | options)
+    return Policy(config, DEVICE)
 
 
 def saved(policy, folder):
@@ -70,8 +74,8 @@ def test_packed_rows_score_as_the_engine_does_with_the_saved_adapter(kind, tmp_p
         entropies.append(chances.entropy())
 
     scores = policy(rows, temperature=0.7)
-    assert torch.allclose(scores.log_probs, torch.cat(logs), atol=2e-4)
-    assert torch.allclose(scores.entropy, torch.cat(entropies), atol=2e-4)
+    assert torch.allclose(scores.log_probs.cpu(), torch.cat(logs), atol=2e-4)
+    assert torch.allclose(scores.entropy.cpu(), torch.cat(entropies), atol=2e-4)
     size = pass_size(policy.model.config, Tree(rows, policy.encoder))
     assert size < 0.85 * sum(len(row.ids) for row in rows)
 
@@ -90,7 +94,7 @@ def test_the_gradient_is_that_of_the_targets_alone(kind):
         before = [target - 1 for target in row.targets]
         logits = policy.model.lm_head(outputs[-1][0, before])
         chances = torch.distributions.Categorical(logits=logits / 0.7)
-        wanted = torch.tensor(row.ids)[list(row.targets)]
+        wanted = torch.tensor(row.ids, device=DEVICE)[list(row.targets)]
         loss += chances.log_prob(wanted).sum() + 0.3 * chances.entropy().sum()
     expected = gradient(policy, loss)
     assert (found - expected).norm() < 1e-4 * expected.norm()
@@ -98,6 +102,30 @@ def test_the_gradient_is_that_of_the_targets_alone(kind):
     total = policy(rows[:1]).log_probs.sum()
     (slopes,) = torch.autograd.grad(total, outputs[-1])
     assert (slopes[0].any(-1).nonzero()[:, 0] + 1).tolist() == list(rows[0].targets)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_linear_attention_reads_any_tree_as_it_reads_each_row_alone(seed):
+    policy, chance = nudged(policy_of(tiny("deep"))), random.Random(seed)
+    for name, weight in policy.named_parameters():
+        if name.endswith("A_log"):  # a long memory, or a wrong starting state would not show
+            weight.fill_(-5)
+    rows, ids = [], ()
+    for _ in range(9):
+        start = ids[: chance.choice([0, 1, 2, 63, 64, 65, 200, 999])] or (chance.randrange(9),)
+        more = chance.choices(range(200), k=chance.choice([1, 3, 70, 130, 300]))
+        rows.append(Row(start).then(more))
+        ids = chance.choice(rows).ids
+    computed = []
+    last = policy.model.get_decoder().norm
+    last.register_forward_hook(lambda *seen: computed.append(seen[2][..., 0].numel()))
+
+    together = policy(rows).log_probs
+    alone = torch.cat([policy([row]).log_probs for row in rows])
+    assert computed[0] == len({r.ids[:end] for r in rows for end in range(1, len(r.ids))})
+    assert torch.allclose(together, alone, atol=2e-4)
+    found, expected = (gradient(policy, own.sum()) for own in (together, alone))
+    assert (found - expected).norm() < 1e-3 * expected.norm()
 
 
 def test_targets_are_the_replies_as_the_template_writes_them():
@@ -146,7 +174,7 @@ def test_a_sampled_image_token_shows_no_picture():
     assert torch.allclose(policy([longer]).log_probs[:-3], policy([row]).log_probs, atol=1e-5)
 
 
-def test_a_long_conversation_is_recomputed_and_a_short_one_is_not():
+def test_a_long_conversation_is_recomputed_and_a_short_one_only_on_a_gpu():
     def learn(policy, row):
         kept = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t) or t, lambda t: t):
@@ -160,7 +188,7 @@ def test_a_long_conversation_is_recomputed_and_a_short_one_is_not():
     (few, slopes), (many, expected) = learn(default, long), learn(never, long)
     assert few < many / 10
     assert torch.allclose(slopes, expected, atol=1e-4)
-    assert learn(default, short)[0] == learn(never, short)[0]
+    assert (learn(default, short)[0] == learn(never, short)[0]) == (DEVICE == "cpu")
 
 
 def test_a_real_vocabulary_is_scored_without_keeping_its_logits():

@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 import torch
+from tiny_models import DEVICE
 from training_tools import conversation, nudged, picture, tiny, view
 
 from vps.models import Message, Reply
@@ -24,7 +25,7 @@ from vps.training.rollouts.local import LocalSampler
 @cache
 def policy_of(kind, per_role=False):
     config = PolicyConfig(model=str(tiny(kind)), rank=4, precision="float32", per_role=per_role)
-    return nudged(Policy(config))
+    return nudged(Policy(config, DEVICE))
 
 
 def requests(k):
@@ -46,7 +47,7 @@ def sample(policy, asked, temperature, *, sampler=None, role="main", top_p=1.0, 
 def drift(policy, asked, replies, temperature, role="main"):
     calls = [(request.messages, reply) for request, reply in zip(asked, replies, strict=True)]
     rows, drawn = drawn_in(calls, role, asked[0].pictures)
-    return (policy(rows, temperature).log_probs - torch.tensor(drawn)).abs().max()
+    return (policy(rows, temperature).log_probs.cpu() - torch.tensor(drawn)).abs().max()
 
 
 def passes_of(policy):

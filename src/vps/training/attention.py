@@ -10,6 +10,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from vps.training.packing import Tree
+from vps.training.recurrence import recurs
 
 _NAME = "vps_blocks"
 
@@ -20,7 +21,9 @@ class Block(NamedTuple):
 
 
 def takes_trees(config: Any) -> bool:
-    """Recurrent and windowed layers would let one branch of a packed tree see another."""
+    """Other recurrent layers, and windowed ones, would let one branch of a tree see another."""
+    if recurs(config):
+        return True
     text = config.get_text_config()
     kinds = getattr(text, "layer_types", None)
     return set(kinds) == {"full_attention"} if kinds else not getattr(text, "sliding_window", None)

@@ -73,3 +73,10 @@ class Tree:
         for place, token in zip(places, seen, strict=False):
             tokens[place] = token
         return tokens
+
+
+def first_places(nodes: torch.Tensor, count: int) -> torch.Tensor:
+    """Where each of the first `count` nodes first stands in `nodes`."""
+    places = torch.arange(len(nodes), device=nodes.device)
+    unseen = nodes.new_full((count + 1,), len(nodes))
+    return unseen.scatter_reduce(0, nodes, places, "amin")[:count]

@@ -10,7 +10,8 @@ from vps.models.local.general.features import Features, joined
 from vps.training.attention import plan_blocks, takes_trees
 from vps.training.encoder import Encoder
 from vps.training.features import Sight
-from vps.training.packing import Seen, Tree
+from vps.training.packing import Seen, Tree, first_places
+from vps.training.recurrence import plan_branches, recurs
 from vps.training.rows import Row
 
 
@@ -20,8 +21,8 @@ class Pass(NamedTuple):
 
 
 def pass_size(config: Any, tree: Tree) -> int:
-    """How many positions `run_pass` computes."""
-    if takes_trees(config):
+    """How many positions `run_pass` computes; for recurrent layers, which pad, an estimate."""
+    if takes_trees(config) and not recurs(config):
         return len(tree.tokens)
     return len(tree.leaves) * max(map(len, tree.paths))
 
@@ -45,15 +46,15 @@ def run_pass(model: Any, encoder: Encoder, sight: Sight, rows: Sequence[Row]) ->
     inputs = {name: value.to(device) for name, value in inputs.items()}
     if packed and (len(tree.leaves) > 1 or device.type == "cpu"):
         inputs["blocks"] = plan_blocks(tree, device, model.dtype)
+    if recurs(model.config) and len(tree.leaves) > 1:
+        inputs["branches"] = plan_branches(tree, device)
     if tree.views:
         pictures = {view: row.pictures for row in rows for view in row.views}
         views = [sight.features(view, pictures[view]) for view in tree.views]
         tokens = [tree.tokens[node] for node in nodes[ids[nodes] == encoder.image_token].tolist()]
         inputs["mm_encoder_outputs"] = joined([_in_order(model, views, tokens)])
     hidden = model.base_model(**inputs, use_cache=False).last_hidden_state
-    first = torch.zeros(count, dtype=torch.long).scatter_reduce(
-        0, nodes.flatten(), torch.arange(nodes.numel()), "amin", include_self=False
-    )
+    first = first_places(nodes.flatten(), count)
     reads = [
         [path[target - 1] for target in row.targets]
         for row, path in zip(rows, tree.paths, strict=True)

@@ -25,6 +25,7 @@ from vps.training.features import Sight
 from vps.training.head import score_targets
 from vps.training.memory import keep_freed_memory
 from vps.training.passes import run_pass
+from vps.training.recurrence import use_branches
 from vps.training.rows import Role, Row
 
 ROLES: tuple[Role, Role] = ("main", "reader")
@@ -80,6 +81,7 @@ class Policy(nn.Module):
         _require_plain_head(config.model, self.model.config.get_text_config())
         self.model.requires_grad_(False)
         use_block_attention(self.model)
+        use_branches(self.model)
         self._switch = lora.Switch()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
