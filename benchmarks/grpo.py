@@ -28,6 +28,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from vps import background
 from vps.models.chat import to_chat
+from vps.models.local.general.encoding import has_tiles
 from vps.models.local.general.pretrained import load_pretrained
 from vps.supervision.examples import open_source, read_tiles
 from vps.supervision.reading import reader_request
@@ -39,6 +40,7 @@ from vps.training.policy import Policy
 from vps.training.rollouts.collector import Collector
 
 RANK, PIXELS = 16, 512 * 512  # one tile of SmolVLM's tower
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def make_tiles(model, count, folder):
@@ -78,12 +80,13 @@ async def trl_example(agent, tile):
     return {"prompt": [{"role": "user", "content": parts}], "image": image}
 
 
-def time_trl(config, base, tiles):
+def time_trl(config, base, layers, tiles):
     agent, tokens = student_agent(config.settings()), config.rollouts.max_tokens
     examples = [background.wait(trl_example(agent, tile)) for tile in tiles]
-    model, processor = load_pretrained(base, "cpu", config.policy.precision)
-    processor.image_processor.do_image_splitting = False  # else it would make 17 tiles of each
-    processor.image_processor.size = processor.image_processor.max_image_size
+    model, processor = load_pretrained(base, DEVICE, config.policy.precision)
+    if has_tiles(processor):  # it would make 17 tiles of each
+        processor.image_processor.do_image_splitting = False
+        processor.image_processor.size = processor.image_processor.max_image_size
     processor.tokenizer.pad_token = processor.tokenizer.pad_token or processor.tokenizer.eos_token
     marks, lengths = [], []
 
@@ -108,9 +111,10 @@ def time_trl(config, base, tiles):
         beta=config.loss.kl,
         learning_rate=config.optimiser.learning_rate,
         bf16=config.policy.precision == "bfloat16",
-        gradient_checkpointing=False,  # its default would slow it down
+        chat_template_kwargs={"enable_thinking": False},
+        activation_checkpointing=DEVICE != "cpu",  # as vps does
         shuffle_dataset=False,
-        use_cpu=True,
+        use_cpu=DEVICE == "cpu",
         save_strategy="no",
         disable_tqdm=True,
         report_to="none",
@@ -122,7 +126,7 @@ def time_trl(config, base, tiles):
         Dataset.from_list(examples),
         processing_class=processor,
         callbacks=[Clock()],
-        peft_config=LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=r".*text_model.*_proj"),
+        peft_config=LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules=layers),
     )
     trainer.remove_callback(PrinterCallback)
     trainer.train()
@@ -159,10 +163,10 @@ def main():
         )
         tiles = make_tiles(given.model, config.updates * given.tiles, folder)
         with patch("vps.training.features.user_cache_path", return_value=folder):
-            policy = Policy(config.policy)
-        print(f"{given.tiles} tiles × {given.samples} samples, {torch.get_num_threads()} threads")
+            policy = Policy(config.policy, DEVICE)
+        print(f"{given.tiles} tiles × {given.samples} samples on {DEVICE}")
         ours = report("vps", *time_vps(config, policy, tiles))
-        theirs = report("TRL", *time_trl(config, policy.base, tiles))
+        theirs = report("TRL", *time_trl(config, policy.base, list(policy.layers), tiles))
     print(f"vps is {theirs / ours:.1f} times as fast")
 
 
