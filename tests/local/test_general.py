@@ -13,6 +13,7 @@ import torch
 from tiny_models import DEVICE
 from transformers import AutoModelForImageTextToText
 
+from vps.errors import ModelFailure
 from vps.models import Message, Request, ToolSpec
 from vps.models.chat import to_chat
 from vps.models.local.engine import Chances, Draft, Job, Sampling
@@ -134,6 +135,13 @@ def test_a_batch_draws_what_each_reply_would_draw_alone(precision):
         token, log = Chances(row, job.sampling).draw(np.random.default_rng(job.sampling.seed))
         found = job.future.result()
         assert (found.ids, found.log_probabilities) == ([token], [pytest.approx(log, abs=1e-5)])
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_an_overflow_is_a_clear_failure(temperature):
+    draft = Draft(Job("", (), 9, sampling=Sampling(1, temperature, 0.9)), 0, (), str)
+    with pytest.raises(ModelFailure, match="not finite"):
+        draw_tokens(torch.tensor([[0, torch.nan]], device=DEVICE), [draft])
 
 
 async def test_no_kernel_is_sought_on_the_hub(tiny, local, tmp_path, monkeypatch):

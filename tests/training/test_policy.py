@@ -105,7 +105,8 @@ def test_the_gradient_is_that_of_the_targets_alone(kind):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_linear_attention_reads_any_tree_as_it_reads_each_row_alone(seed):
+def test_linear_attention_reads_any_tree_as_transformers_reads_each_row(seed, monkeypatch):
+    monkeypatch.setattr("vps.training.recurrence._LONGEST", 150)
     policy, chance = nudged(policy_of(tiny("deep"))), random.Random(seed)
     for name, weight in policy.named_parameters():
         if name.endswith("A_log"):  # a long memory, or a wrong starting state would not show
@@ -121,6 +122,7 @@ def test_linear_attention_reads_any_tree_as_it_reads_each_row_alone(seed):
     last.register_forward_hook(lambda *seen: computed.append(seen[2][..., 0].numel()))
 
     together = policy(rows).log_probs
+    monkeypatch.setattr("vps.training.passes.plan_branches", lambda *_: None)
     alone = torch.cat([policy([row]).log_probs for row in rows])
     assert computed[0] == len({r.ids[:end] for r in rows for end in range(1, len(r.ids))})
     assert torch.allclose(together, alone, atol=2e-4)

@@ -124,6 +124,15 @@ def test_identical_replies_cost_what_one_does(kind):
     assert sum(counts) == 2 * one
 
 
+def test_long_prompts_are_read_a_few_at_a_time(monkeypatch):
+    monkeypatch.setattr("vps.training.rollouts.local._BATCH_TOKENS", 3000)
+    policy = policy_of("qwen3_5_think")
+    counts, hook = passes_of(policy)
+    replies = sample(policy, requests(1), 1.0, most=2)
+    hook.remove()
+    assert len(replies) == 6 and 1500 < max(counts) <= 3000
+
+
 def test_tokens_are_stored_only_where_there_are_any():
     (reply,) = sample(policy_of("smolvlm"), requests(1)[:1], 1.0, most=2)
     assert Reply.model_validate_json(reply.model_dump_json()).tokens == reply.tokens

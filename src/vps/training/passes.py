@@ -46,7 +46,7 @@ def run_pass(model: Any, encoder: Encoder, sight: Sight, rows: Sequence[Row]) ->
     inputs = {name: value.to(device) for name, value in inputs.items()}
     if packed and (len(tree.leaves) > 1 or device.type == "cpu"):
         inputs["blocks"] = plan_blocks(tree, device, model.dtype)
-    if recurs(model.config) and len(tree.leaves) > 1:
+    if recurs(model.config):
         inputs["branches"] = plan_branches(tree, device)
     if tree.views:
         pictures = {view: row.pictures for row in rows for view in row.views}

@@ -14,6 +14,7 @@ from transformers.activations import ACT2FN
 from vps.training.packing import Tree, first_places
 
 _CHUNK = 64  # tokens that the delta rule takes at once; fewer are cheaper to repeat than to share
+_LONGEST = 1024  # tokens in a stretch; the rule's plain backward pass is quadratic in them
 
 Path = list[int]
 
@@ -21,7 +22,7 @@ Path = list[int]
 class Wave(NamedTuple):
     """Stretches of the tree that run as one batch."""
 
-    nodes: torch.Tensor  # a row for each stretch
+    size: int  # of its rows together, one for each stretch
     parents: list[int]  # the stretch before each, counted through the waves from 1; 0 for none
 
 
@@ -30,7 +31,8 @@ class Branches(NamedTuple):
 
     parents: torch.Tensor  # of each node
     waves: list[Wave]
-    places: torch.Tensor  # of each node, among the waves' rows laid end to end
+    nodes: torch.Tensor  # the waves' rows, laid end to end
+    places: torch.Tensor  # of each node among those
 
 
 def recurs(config: Any) -> bool:
@@ -50,7 +52,7 @@ def plan_branches(tree: Tree, device: torch.device) -> Branches:
     parents = torch.empty(lacking, dtype=torch.long)
     for path in paths:
         parents[path] = torch.tensor([lacking, *path[:-1]])
-    waves: list[Wave] = []
+    waves, laid = [], []
     forks, count = [(0, paths)], 0  # a stretch's number, and the paths that go on from it
     while forks:
         alike = defaultdict(list)  # in length, so that little is padding
@@ -60,11 +62,12 @@ def plan_branches(tree: Tree, device: torch.device) -> Branches:
         forks = []
         for wave in alike.values():
             rows = pad_sequence([torch.tensor(nodes) for _, nodes, _ in wave], True, lacking)
-            waves.append(Wave(rows.to(device), [parent for parent, _, _ in wave]))
+            laid.append(rows.flatten())
+            waves.append(Wave(rows.numel(), [parent for parent, _, _ in wave]))
             forks += [(count + at, rests) for at, (_, _, rests) in enumerate(wave, 1) if rests]
             count += len(wave)
-    laid = torch.cat([wave.nodes.flatten() for wave in waves])
-    return Branches(parents.to(device), waves, first_places(laid, lacking))
+    order = torch.cat(laid).to(device)
+    return Branches(parents.to(device), waves, order, first_places(order, lacking))
 
 
 def _stretches(paths: Sequence[Path]) -> Iterator[tuple[Path, list[Path]]]:
@@ -73,7 +76,7 @@ def _stretches(paths: Sequence[Path]) -> Iterator[tuple[Path, list[Path]]]:
     for path in paths:
         together[path[:_CHUNK][-1]].append(path)
     for own in together.values():
-        start = list(commonprefix(own))  # noqa: RUF071
+        start = list(commonprefix([path[:_LONGEST] for path in own]))  # noqa: RUF071
         yield start, [rest for path in own if (rest := path[len(start) :])]
 
 
@@ -91,15 +94,19 @@ def _mix(
     decay = -mixer.A_log.float().exp() * softplus(mixer.in_proj_a(hidden).float() + mixer.dt_bias)
     strength = mixer.in_proj_b(hidden).sigmoid()
     states = [decay.new_zeros(mixer.num_v_heads, mixer.head_k_dim, mixer.head_v_dim)]
+    # Padding is zeros, which neither decay a state nor write to it.
+    sizes = [wave.size for wave in branches.waves]
+    inputs = [_at(values, branches.nodes).split(sizes) for values in (mixed, decay, strength)]
     outputs = []
-    for nodes, parents in branches.waves:
-        query, key, value = _at(mixed, nodes).split([*[mixer.key_dim] * 2, mixer.value_dim], -1)
+    for (_, parents), *own in zip(branches.waves, *inputs, strict=True):
+        mixed, decay, strength = (part.unflatten(0, (len(parents), -1)) for part in own)
+        query, key, value = mixed.split([mixer.key_dim, mixer.key_dim, mixer.value_dim], -1)
         output, ends = torch_chunk_gated_delta_rule(
             query.unflatten(-1, (-1, mixer.head_k_dim)),
             key.unflatten(-1, (-1, mixer.head_k_dim)),
             value.unflatten(-1, (-1, mixer.head_v_dim)),
-            g=_at(decay, nodes),  # padding neither decays a state nor writes to it
-            beta=_at(strength, nodes),
+            g=decay,
+            beta=strength,
             initial_state=torch.stack([states[parent] for parent in parents]),
             output_final_state=True,
             use_qk_l2norm_in_kernel=True,

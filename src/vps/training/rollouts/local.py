@@ -24,6 +24,7 @@ from vps.training.rows import Role, Row
 
 _PROMPTS = 48  # at once in a tree, which holds logits for all of their guesses
 _BATCH = 64  # replies at once, where they cannot share a tree
+_BATCH_TOKENS = 2**16  # of their prompts, with padding
 _REMEMBERED = 96  # replies of each role, to guess from
 _LEAD_IN = 16  # tokens of its prompt that are kept with each
 
@@ -101,7 +102,9 @@ class LocalSampler(Sampler):
         if grows_trees(model) and adapter not in self._trees:
             self._trees[adapter] = Tree(model, self._see, self._guess)
         tree = self._trees.get(adapter)
-        step = _PROMPTS if tree else max(1, _BATCH // max(len(drafts) for _, drafts in prompts))
+        replies = max(len(drafts) for _, drafts in prompts)
+        tokens = max(len(row.ids) for row, _ in prompts)
+        step = _PROMPTS if tree else max(1, min(_BATCH // replies, _BATCH_TOKENS // tokens))
         for start in range(0, len(prompts), step):
             part = prompts[start:][:step]
             if tree:

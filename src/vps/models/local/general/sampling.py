@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from vps.errors import ModelFailure
 from vps.models.local.engine import Draft
 from vps.models.local.general.batch import Batch, Row
 
@@ -19,6 +20,8 @@ def draw_tokens(logits: torch.Tensor, drafts: Sequence[Draft]) -> list[int]:
 
     Copying 250,000 logits a row to the host would take longer than the model's step.
     """
+    if not logits.amax(-1).isfinite().all():  # an index past the end would disable the GPU
+        raise ModelFailure("The model's output is not finite; check its weights, or use float32.")
     precision = torch.float32 if logits.is_mps else torch.float64
     how = [(d.sampling.temperature, d.sampling.top_p, d.random.random()) for d in drafts]
     temperature, top_p, luck = logits.new_tensor(how, dtype=precision).T[..., None]
