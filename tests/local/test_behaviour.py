@@ -117,9 +117,10 @@ async def test_cancelling_drops_queued_work(model, scene, encoded):
 
 async def test_cancelling_stops_a_running_reply(model, scene, monkeypatch):
     steps = []
-    monkeypatch.setattr("vps.models.local.engine.Draft.draw", lambda *_: steps.append(1) or 65)
+    monkeypatch.setattr("vps.models.local.engine.Draft.add", lambda *_: steps.append(1) or 65)
     endless = asyncio.create_task(model.generate(scene.ask("Go on for ever.")))
     while len(steps) < 3:
+        assert not endless.done()
         await asyncio.sleep(0.01)
     endless.cancel()
     assert (await asyncio.wait_for(model.score(scene.ask("Next?"), ["Y"]), 30)).scores
