@@ -17,7 +17,7 @@ from vps.errors import ModelFailure
 from vps.models import Message, Request, ToolSpec
 from vps.models.chat import to_chat
 from vps.models.local.engine import Chances, Draft, Job, Sampling
-from vps.models.local.general import batch, engine, replay
+from vps.models.local.general import engine
 from vps.models.local.general.encoding import encode, read_small_squares
 from vps.models.local.general.pretrained import load_processor
 from vps.models.local.general.sampling import draw_tokens
@@ -106,22 +106,16 @@ async def test_models_that_cannot_be_batched_give_the_same(
     assert await alone.generate(request) == expected[1]
 
 
-@pytest.mark.parametrize("family", ["qwen3_5_nothink", "qwen3_vl", "smolvlm"])
-async def test_replayed_steps_write_what_plain_ones_do(tiny, local, scene, monkeypatch, family):
-    """Replies part, end and outgrow their room at different steps. A CPU runs each step anew."""
-    model = local(tiny(family), precision="float32", temperature=0.2)
+async def test_replies_that_part_and_end_in_a_batch_are_those_written_alone(tiny, local, scene):
+    model = local(tiny("qwen3_5_nothink"), precision="float32", temperature=0.2)
     asked = [
-        replace(request, seed=seed, max_tokens=request.max_tokens + 4 * seed)
-        for request in mixture(scene)
+        replace(request, seed=seed, max_tokens=request.max_tokens + 2 * seed)
+        for request in grid(scene)[:2]
         for seed in range(4)
     ]
-    monkeypatch.setattr(replay, "_ROOM", 4)
-    written = []
-    for replays in (False, True):
-        monkeypatch.setattr(batch, "replays", lambda _, replays=replays: replays)
-        written.append(await asyncio.gather(*map(model.generate, asked)))
-    assert written[0] == written[1]
-    assert len({reply.message.text[:3] for reply in written[0]}) > 3
+    together = await asyncio.gather(*map(model.generate, asked))
+    assert together == [await model.generate(request) for request in asked]
+    assert len({reply.message.text[:3] for reply in together}) > 2
 
 
 @pytest.mark.parametrize("precision", [torch.float32, torch.bfloat16])

@@ -10,7 +10,6 @@ from torch.nn.functional import pad
 
 from vps.models.local.general.encoding import Inputs
 from vps.models.local.general.features import Features, joined
-from vps.models.local.general.replay import Replay, replays
 
 _TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 _LONGEST_TAIL = 16
@@ -82,15 +81,6 @@ class Batch:
         self._next, self._mask = self._next + count, pad(self._mask, (0, count), value=1)
         inputs = {"input_ids": ids, "position_ids": positions.expand(*self._axes, -1, -1)}
         return self._forward(inputs, self._mask, count)
-
-    def step(self, tokens: Sequence[int]) -> torch.Tensor:
-        return self.read([[token] for token in tokens])[:, 0]
-
-    def stepwise(self) -> "Batch | Replay":
-        """The fastest way to go on with `step` and `keep` alone."""
-        if replays(self._model):
-            return Replay(self._model, self._cache, self._mask, self._next)
-        return self
 
     def keep(self, rows: Sequence[int]) -> None:
         """Go on with only these rows, which may repeat."""

@@ -44,7 +44,7 @@ def draw_tokens(logits: torch.Tensor, drafts: Sequence[Draft]) -> list[int]:
 def write_replies(model: Any, prompts: Sequence[tuple[Row, list[Draft]]]) -> None:
     """Complete the drafts of each prompt."""
     batch = Batch(model, [row for row, _ in prompts])
-    logits, steps = batch.logits, batch.stepwise()
+    logits = batch.logits
     live = [(drafts, tail) for (_, drafts), tail in zip(prompts, batch.tails, strict=True)]
     while True:
         going = {(row, tail[0]): drafts for row, (drafts, tail) in enumerate(live) if tail}
@@ -57,6 +57,6 @@ def write_replies(model: Any, prompts: Sequence[tuple[Row, list[Draft]]]) -> Non
             return
         branches = sorted(going)
         if (rows := [row for row, _ in branches]) != list(range(len(live))):
-            steps.keep(rows)
+            batch.keep(rows)
         live = [(going[row, token], live[row][1][1:]) for row, token in branches]
-        logits = steps.step([token for _, token in branches])
+        logits = batch.read([[token] for _, token in branches])[:, 0]
