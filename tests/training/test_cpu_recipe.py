@@ -28,8 +28,9 @@ def test_the_smoke_run_leaves_both_checkpoints_and_their_figures(tmp_path):
     assert done.returncode == 0, done.stderr[-3000:]
     lineage = read_lineage(out / "grpo" / "checkpoint")
     assert [lineage.stage, *(parent.stage for parent in lineage.parents)] == ["grpo", "sft"]
-    weights = load_file(out / "sft" / "checkpoint" / "adapter_model.safetensors")
-    assert all(matrix.any() for matrix in weights.values())  # half of them start at zero
+    for role in ("", "reader"):
+        weights = load_file(out / "sft" / "checkpoint" / role / "adapter_model.safetensors")
+        assert all(matrix.any() for matrix in weights.values())  # half of them start at zero
     gains = json.loads((out / "measured" / "rewards" / "score.json").read_text())
     assert gains["roles"]["main"]["prompts"] == 1
     assert gains["roles"]["reader"]["prompts"] > 1
